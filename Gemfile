@@ -1,0 +1,11 @@
+# frozen_string_literal: true
+
+source "https://rubygems.org"
+
+gemspec
+
+gem "fiddle"
+gem "minitest"
+gem "rake"
+gem "rbs"
+gem "rubocop"

@@ -1,0 +1,24 @@
+# frozen_string_literal: true
+
+namespace :lint do
+  desc "Check the Rust code with rustfmt and clippy"
+  task :rust do
+    # Crates outside the workspace, such as benchmarks, are checked too.
+    manifests = ["Cargo.toml", *FileList["{bench,examples,fuzz,test}/**/Cargo.toml"].exclude(%r{/target/})]
+    manifests.each do |manifest|
+      sh "cargo", "fmt", "--all", "--check", "--manifest-path", manifest
+      sh "cargo", "clippy", "--workspace", "--all-targets", "--manifest-path", manifest, "--", "-D", "warnings"
+    end
+  end
+
+  desc "Check the Ruby code with RuboCop"
+  task(:ruby) { sh "rubocop" }
+
+  desc "Validate the signatures in sig/"
+  task :rbs do
+    ruby "-e", 'load Gem.bin_path("rbs", "rbs")', "--", "-I", "sig", "validate", "--silent"
+  end
+end
+
+desc "Run every linter"
+task lint: %w[lint:rust lint:ruby lint:rbs]
