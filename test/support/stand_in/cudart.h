@@ -1,0 +1,19 @@
+// The few CUDA runtime calls that the stand-in makes.
+#pragma once
+#include <stddef.h>
+
+enum { RUNTIME_OUT_OF_MEMORY = 2, RUNTIME_UNLOADING = 4, ATTACH_GLOBAL = 1 };
+
+int cudaMallocManaged(void **pointer, size_t size, unsigned flags);
+int cudaFree(void *pointer);
+int cudaMemGetInfo(size_t *available, size_t *total);
+int cudaMemsetAsync(void *pointer, int value, size_t size, void *stream);
+int cudaGetDeviceCount(int *count);
+int cudaGetDevice(int *device);
+int cudaSetDevice(int device);
+int cudaDeviceSynchronize(void);
+const char *cudaGetErrorString(int status);
+
+int cuInit(unsigned flags);
+int cuCtxCreate_v2(void **context, unsigned flags, int device);
+int cuCtxGetCurrent(void **context);
