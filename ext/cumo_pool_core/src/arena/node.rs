@@ -1,0 +1,117 @@
+//! The record of one block, and the table that holds them all.
+
+use crate::Owner;
+use std::ops::{Index, IndexMut};
+
+pub type NodeId = u32;
+pub const NIL: NodeId = NodeId::MAX;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Used(Owner),
+    /// Freed. If it ends its segment, it includes the uncut tail.
+    Free,
+    /// A tail of which no byte has been handed out.
+    Uncut,
+}
+
+impl State {
+    #[inline]
+    pub fn is_used(self) -> bool {
+        matches!(self, Self::Used(_))
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Node {
+    pub address: u64,
+    pub size: u64,
+    /// Neighbours by address within the segment.
+    pub before: NodeId,
+    pub after: NodeId,
+    /// Links in a bin while free. `next` also chains used nodes in the address table,
+    /// and spare nodes to each other.
+    pub prev: NodeId,
+    pub next: NodeId,
+    pub segment: u32,
+    pub state: State,
+    pub class: super::Class,
+}
+
+pub struct Nodes {
+    all: Vec<Node>,
+    spare: NodeId,
+}
+
+impl Nodes {
+    pub fn new() -> Self {
+        Self { all: Vec::new(), spare: NIL }
+    }
+
+    #[inline]
+    pub fn add(&mut self, node: Node) -> NodeId {
+        let id = self.spare;
+        if id == NIL {
+            return self.push(node);
+        }
+        self.spare = self[id].next;
+        self[id] = node;
+        id
+    }
+
+    #[cold]
+    fn push(&mut self, node: Node) -> NodeId {
+        if self.all.len() == self.all.capacity() {
+            // By a quarter: doubling could leave 80 bytes a block where 40 are needed.
+            self.all.reserve_exact(self.all.len() / 4 + 64);
+        }
+        self.all.push(node);
+        (self.all.len() - 1) as NodeId
+    }
+
+    #[inline]
+    pub fn remove(&mut self, id: NodeId) {
+        self[id].next = self.spare;
+        self.spare = id;
+    }
+
+    /// The nodes from `first` on, by their `next` links.
+    pub fn chain(&self, first: NodeId) -> impl Iterator<Item = NodeId> {
+        self.follow(first, |node| node.next)
+    }
+
+    /// The nodes from `first` to the end of its segment.
+    pub fn row(&self, first: NodeId) -> impl Iterator<Item = NodeId> {
+        self.follow(first, |node| node.after)
+    }
+
+    fn follow(&self, mut id: NodeId, link: impl Fn(&Node) -> NodeId) -> impl Iterator<Item = NodeId> {
+        std::iter::from_fn(move || {
+            (id != NIL).then(|| {
+                let next = link(&self[id]);
+                std::mem::replace(&mut id, next)
+            })
+        })
+    }
+
+    /// How many nodes stand for a block. Linear.
+    pub fn in_use(&self) -> usize {
+        self.all.len() - self.chain(self.spare).count()
+    }
+}
+
+impl Index<NodeId> for Nodes {
+    type Output = Node;
+
+    #[inline]
+    fn index(&self, id: NodeId) -> &Node {
+        &self.all[id as usize]
+    }
+}
+
+impl IndexMut<NodeId> for Nodes {
+    #[inline]
+    fn index_mut(&mut self, id: NodeId) -> &mut Node {
+        &mut self.all[id as usize]
+    }
+}

@@ -1,0 +1,153 @@
+use super::*;
+use crate::size::{GRAIN, KIB, MIB};
+use std::collections::BTreeMap;
+
+const OWNER: Owner = Owner::Buffer;
+
+fn span(address: u64, size: u64) -> Span {
+    Span { address, size, class: Class::General, keep_whole: false }
+}
+
+/// What an arena must hold, kept the slow and obvious way.
+#[derive(Default)]
+struct Shadow {
+    segments: Vec<Span>,
+    blocks: BTreeMap<u64, u64>,
+}
+
+impl Shadow {
+    fn gaps(&self, span: &Span) -> Vec<(u64, u64)> {
+        let end = span.address + span.size;
+        let mut from = span.address;
+        let blocks = self.blocks.range(from..end).map(|(&address, &size)| (address, size));
+        blocks
+            .chain([(end, 0)])
+            .map(|(address, size)| (std::mem::replace(&mut from, address + size), address))
+            .collect()
+    }
+
+    fn has_room(&self, size: u64, class: Class) -> bool {
+        let usable = |span: &Span, gap: u64| gap < span.size || !span.keep_whole || gap <= size * WHOLE_SEGMENT_RATIO;
+        let fits = |span: &Span| self.gaps(span).iter().any(|(from, to)| to - from >= size && usable(span, to - from));
+        self.segments.iter().any(|span| span.class == class && fits(span))
+    }
+
+    fn is_vacant(&self, address: u64, size: u64) -> bool {
+        self.segments.iter().flat_map(|span| self.gaps(span)).any(|(from, to)| from <= address && address + size <= to)
+    }
+}
+
+fn random_size(random: &mut fastrand::Rng) -> u64 {
+    let bits = random.u32(0..12);
+    random.u64(1..=1 << bits) * GRAIN
+}
+
+fn run_program(seed: u64) {
+    let mut random = fastrand::Rng::with_seed(seed);
+    let (mut arena, mut shadow) = (Arena::new(), Shadow::default());
+    let mut next_address = MIB;
+    for step in 0..600 {
+        let victim = (!shadow.blocks.is_empty())
+            .then(|| *shadow.blocks.keys().nth(random.usize(..shadow.blocks.len())).unwrap());
+        match (random.u32(0..100), victim) {
+            (0..40, Some(address)) => {
+                assert_eq!(arena.free(address, Owner::Native), None);
+                assert_eq!(arena.free(address, OWNER), shadow.blocks.remove(&address));
+                assert_eq!(arena.free(address, OWNER), None);
+            }
+            (40..48, Some(address)) => {
+                let (size, old) = (random_size(&mut random), shadow.blocks.remove(&address).unwrap());
+                let resized = arena.resize(address, size);
+                assert!(if resized { shadow.is_vacant(address, size) } else { size > old });
+                shadow.blocks.insert(address, if resized { size } else { old });
+                let inside = arena.block_around(address + shadow.blocks[&address] - 1).unwrap();
+                assert_eq!((inside.address, inside.size), (address, shadow.blocks[&address]));
+            }
+            (48..50, _) => {
+                for span in arena.remove_empties(|span| span.size % 1024 == 0) {
+                    assert!(shadow.is_vacant(span.address, span.size));
+                    shadow.segments.retain(|kept| *kept != span);
+                }
+                arena.trim_tails();
+            }
+            _ => {
+                let (size, class) = (random_size(&mut random), Class::ALL[random.usize(1..3)]);
+                let found =
+                    arena.allocate(size, class, OWNER).or_else(|| arena.allocate_thoroughly(size, class, OWNER));
+                assert_eq!(found.is_some(), shadow.has_room(size, class), "seed {seed}, step {step}");
+                let address = found.unwrap_or_else(|| {
+                    // Segments touch, so a merge across their border would show.
+                    let span =
+                        Span { address: next_address, size: size * random.u64(1..6), class, keep_whole: random.bool() };
+                    next_address += span.size;
+                    shadow.segments.push(span);
+                    arena.add_and_allocate(span, size, OWNER)
+                });
+                assert!(shadow.is_vacant(address, size), "seed {seed}, step {step}");
+                shadow.blocks.insert(address, size);
+            }
+        }
+        assert_eq!(arena.check(), Ok(()), "seed {seed}, step {step}");
+        assert_eq!(arena.counters().used, shadow.blocks.values().sum::<u64>());
+    }
+    for (address, size) in shadow.blocks {
+        assert_eq!(arena.free(address, OWNER), Some(size));
+    }
+    assert_eq!(arena.remove_empties(|_| true).len(), shadow.segments.len(), "everything merges back");
+    assert_eq!(*arena.counters(), Counters { allocations: arena.counters().allocations, ..Counters::default() });
+}
+
+#[test]
+fn random_programs_agree_with_the_shadow_model() {
+    (0..40).for_each(run_program);
+}
+
+#[test]
+fn a_freed_block_serves_the_same_size_again() {
+    let mut arena = Arena::new();
+    arena.add_empty(span(MIB, 64 * MIB));
+    let size = 3 * MIB + GRAIN;
+    let first = arena.allocate(size, Class::General, OWNER).unwrap();
+    arena.allocate(KIB, Class::General, OWNER).unwrap();
+    arena.free(first, OWNER);
+    assert_eq!(arena.allocate(size, Class::General, OWNER), Some(first));
+}
+
+#[test]
+fn the_tail_counts_only_as_reserved() {
+    let mut arena = Arena::new();
+    arena.add_empty(span(MIB, 8 * MIB));
+    let blocks = [(); 3].map(|()| arena.allocate(KIB, Class::General, OWNER).unwrap());
+    arena.free(blocks[2], OWNER);
+    let read = |arena: &Arena| (arena.counters().used, arena.counters().cut, arena.counters().free_blocks);
+    assert_eq!(read(&arena), (2 * KIB, 3 * KIB, 1));
+    arena.trim_tails();
+    assert_eq!(read(&arena), (2 * KIB, 2 * KIB, 0));
+}
+
+#[test]
+fn the_oldest_empty_segment_that_fits_goes_first() {
+    let mut arena = Arena::new();
+    arena.add_empty(span(100 * MIB, MIB));
+    arena.add_empty(Span { keep_whole: true, ..span(200 * MIB, 64 * MIB) });
+    arena.add_empty(span(50 * MIB, 4 * MIB));
+    arena.add_empty(span(10 * MIB, 2 * MIB));
+    assert_eq!(arena.allocate(2 * MIB, Class::General, OWNER), Some(50 * MIB));
+}
+
+#[test]
+fn the_address_table_survives_growth() {
+    let mut arena = Arena::new();
+    arena.add_empty(span(MIB, 8 * MIB));
+    let blocks: Vec<_> = (0..5000).map(|_| arena.allocate(GRAIN, Class::General, OWNER).unwrap()).collect();
+    assert_eq!(arena.check(), Ok(()));
+    assert!(blocks.into_iter().all(|address| arena.free(address, OWNER) == Some(GRAIN)));
+}
+
+#[test]
+fn the_checker_notices_damage() {
+    let mut arena = Arena::new();
+    arena.add_and_allocate(span(MIB, MIB), KIB, OWNER);
+    arena.nodes[0].size += GRAIN;
+    assert!(arena.check().is_err());
+}

@@ -1,0 +1,74 @@
+//! Events: marks in a stream that other streams, or the host, can wait for.
+
+use super::{Context, Driver, status};
+use crate::{Result, StreamHandle};
+use cudarc::driver::sys::{CUevent, CUevent_flags};
+
+/// Destroyed on drop.
+pub struct Event {
+    driver: &'static Driver,
+    context: Context,
+    handle: usize,
+}
+
+impl Event {
+    pub fn new(context: Context) -> Result<Self> {
+        let (driver, mut handle) = (Driver::get()?, std::ptr::null_mut());
+        let flags = CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
+        // SAFETY: the out-pointer is a live local.
+        driver.within(&context, || unsafe { call!(driver, cuEventCreate(&mut handle, flags)) })?;
+        Ok(Self { driver, context, handle: handle as usize })
+    }
+
+    /// An event can be recorded only on streams of this context.
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
+    fn raw(&self) -> CUevent {
+        self.handle as CUevent
+    }
+
+    pub fn record(&self, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the event lives as long as its context, and the caller's stream is live.
+        self.driver.within(&self.context, || unsafe { call!(self.driver, cuEventRecord(self.raw(), stream.raw())) })
+    }
+
+    /// Marks the work of every stream of the context. A driver that cannot waits for it.
+    pub fn record_context(&self) -> Result<()> {
+        let Some(record) = self.driver.api.cuCtxRecordEvent else {
+            return self.driver.synchronize_context(&self.context);
+        };
+        self.driver.within(&self.context, || {
+            // SAFETY: the event lives as long as its context.
+            self.driver.check("cuCtxRecordEvent", unsafe { record(self.context.raw(), self.raw()) })
+        })
+    }
+
+    pub fn is_done(&self) -> Result<bool> {
+        // SAFETY: the event lives as long as its context.
+        self.driver.within(&self.context, || match unsafe { (self.driver.api.cuEventQuery)(self.raw()) } {
+            status::NOT_READY => Ok(false),
+            code => self.driver.check("cuEventQuery", code).map(|()| true),
+        })
+    }
+
+    pub fn synchronize(&self) -> Result<()> {
+        // SAFETY: the event lives as long as its context.
+        self.driver.within(&self.context, || unsafe { call!(self.driver, cuEventSynchronize(self.raw())) })
+    }
+
+    /// Makes `stream`, of `context`, wait for the event.
+    pub fn hold(&self, context: &Context, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the outer `within` shows that the event still lives, and the caller's stream is live.
+        let wait = || unsafe { call!(self.driver, cuStreamWaitEvent(stream.raw(), self.raw(), 0)) };
+        self.driver.within(&self.context, || self.driver.within(context, wait))
+    }
+}
+
+impl Drop for Event {
+    fn drop(&mut self) {
+        // SAFETY: the event lives as long as its context, which frees it if this fails.
+        _ = self.driver.within(&self.context, || unsafe { call!(self.driver, cuEventDestroy_v2(self.raw())) });
+    }
+}

@@ -1,0 +1,89 @@
+//! Allocating, placing and moving memory. Each call needs a current context.
+
+use super::Driver;
+use crate::{Capacity, Kind, Result, StreamHandle};
+use cudarc::driver::sys::{self, CUmem_advise, CUmemAttach_flags};
+use std::ptr::null_mut;
+
+/// `CU_DEVICE_CPU`.
+const HOST: sys::CUdevice = -1;
+
+impl Driver {
+    pub fn capacity(&self) -> Result<Capacity> {
+        let (mut free, mut total) = (0, 0);
+        // SAFETY: the out-pointers are live locals.
+        unsafe { call!(self, cuMemGetInfo_v2(&mut free, &mut total)) }?;
+        Ok(Capacity { free: free as u64, total: total as u64 })
+    }
+
+    /// Host memory from the driver is pinned, for every context and card.
+    pub fn allocate(&self, kind: Kind, size: u64) -> Result<u64> {
+        let (mut address, mut pointer, size) = (0, null_mut(), size as usize);
+        let pinned = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
+        // SAFETY: the out-pointers are live locals.
+        unsafe {
+            match kind {
+                Kind::Managed => {
+                    call!(self, cuMemAllocManaged(&mut address, size, CUmemAttach_flags::CU_MEM_ATTACH_GLOBAL as u32))?
+                }
+                Kind::Device => call!(self, cuMemAlloc_v2(&mut address, size))?,
+                Kind::Pinned | Kind::Host => {
+                    return call!(self, cuMemHostAlloc(&mut pointer, size, pinned)).map(|()| pointer as u64);
+                }
+            }
+        }
+        Ok(address)
+    }
+
+    /// Waits for the context first: the driver does not promise that a free does.
+    ///
+    /// # Safety
+    /// `address` came from [`Self::allocate`] with this `kind`, and nothing uses it again.
+    pub unsafe fn free(&self, kind: Kind, address: u64) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe {
+            call!(self, cuCtxSynchronize())?;
+            match kind {
+                Kind::Managed | Kind::Device => call!(self, cuMemFree_v2(address)),
+                Kind::Pinned | Kind::Host => call!(self, cuMemFreeHost(address as *mut _)),
+            }
+        }
+    }
+
+    /// Gives managed memory its pages on the card in one step, instead of one fault at
+    /// a time. Only a hint, so a failure is ignored.
+    pub fn prefetch(&self, address: u64, size: u64, device: u32, stream: StreamHandle) {
+        let device = &self.devices[device as usize];
+        if let Some(prefetch) = self.api.cuMemPrefetchAsync.filter(|_| device.has_concurrent_managed_access) {
+            // SAFETY: the driver validates the range, and no contents change.
+            unsafe { prefetch(address, size as usize, device.handle, stream.raw()) };
+        }
+    }
+
+    /// Keeps managed memory on the host, mapped for the card, so that neither side faults.
+    /// Only a hint, so a failure is ignored.
+    pub fn keep_on_host(&self, address: u64, size: u64, device: u32) {
+        let device = &self.devices[device as usize];
+        if let Some(advise) = self.api.cuMemAdvise.filter(|_| device.has_concurrent_managed_access) {
+            // SAFETY: the driver validates the range, and no contents change.
+            unsafe {
+                advise(address, size as usize, CUmem_advise::CU_MEM_ADVISE_SET_PREFERRED_LOCATION, HOST);
+                advise(address, size as usize, CUmem_advise::CU_MEM_ADVISE_SET_ACCESSED_BY, device.handle);
+            }
+        }
+    }
+
+    /// # Safety
+    /// Both ranges are valid and apart until `stream` has passed the copy.
+    pub unsafe fn copy(&self, to: u64, from: u64, size: u64, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self, cuMemcpyAsync(to, from, size as usize, stream.raw())) }
+    }
+
+    /// # Safety
+    /// The range is valid until `stream` has passed the fill.
+    pub unsafe fn zero(&self, address: u64, size: u64, stream: StreamHandle) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { call!(self, cuMemsetD8Async(address, 0, size as usize, stream.raw())) }
+    }
+}

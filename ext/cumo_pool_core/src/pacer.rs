@@ -1,0 +1,279 @@
+//! Deciding when Ruby collects. It reads no clock and calls nothing.
+//!
+//! The [`Gauge`] rings when Ruby's blocks have risen by an allowance over their lowest
+//! level. The [`Pacer`] answers with a minor collection. Finalizers free the blocks a
+//! little later, so it judges the result at the next allocation, and only then asks
+//! for a major one.
+
+use crate::size::MIB;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::time::Duration;
+
+/// Cumo's tests want 1 GiB of garbage to grow the pool by under 256 MiB.
+const BASE_ALLOWANCE: u64 = 192 * MIB;
+
+/// A minor collection that takes longer than this is slow because of the heap, not noise.
+const CHEAP_COLLECTION: Duration = Duration::from_millis(2);
+
+/// A card turns over about this much in ten times the millisecond that buys it.
+const ALLOWANCE_PER_MILLISECOND: u64 = 384 * MIB;
+const MAX_ALLOWANCE: u64 = 1536 * MIB;
+
+/// With less room than this, running out is the cheaper signal to collect.
+const MIN_ALLOWANCE: u64 = 8 * MIB;
+
+/// A minor collection has failed if it returns under an eighth of the allowance.
+const FAILURE_DIVISOR: u64 = 8;
+
+/// The bytes that Ruby's objects hold, and the level at which to ring.
+///
+/// Updates are plain loads and stores, a few nanoseconds cheaper than locked ones.
+/// Ractors can lose one, which only shifts a collection: all decisions use differences.
+#[derive(Default)]
+#[repr(align(128))]
+pub struct Gauge {
+    level: AtomicI64,
+    alarm: AtomicI64,
+    allowance: AtomicI64,
+}
+
+impl Gauge {
+    #[inline]
+    pub fn rise(&self, size: u64) {
+        self.level.store(self.level().wrapping_add_unsigned(size), Relaxed);
+    }
+
+    #[inline]
+    pub fn fall(&self, size: u64) {
+        let level = self.level().wrapping_sub_unsigned(size);
+        self.level.store(level, Relaxed);
+        self.alarm.store(self.alarm.load(Relaxed).min(level + self.allowance.load(Relaxed)), Relaxed);
+    }
+
+    #[inline]
+    pub fn level(&self) -> i64 {
+        self.level.load(Relaxed)
+    }
+
+    #[inline]
+    pub fn is_ringing(&self) -> bool {
+        self.level() > self.alarm.load(Relaxed)
+    }
+
+    /// Rings once the level is over `allowance` above its lowest from now on.
+    pub fn arm(&self, allowance: u64) {
+        self.allowance.store(allowance as i64, Relaxed);
+        self.alarm.store(self.level() + allowance as i64, Relaxed);
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Collection {
+    Minor,
+    Major,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Decision {
+    Collect(Collection),
+    /// Arm the gauge with this allowance.
+    Wait(u64),
+}
+
+/// The state of things when the gauge rings.
+#[derive(Debug, Clone, Copy)]
+pub struct Reading {
+    pub level: i64,
+    /// Bytes that can still be handed out under the limit.
+    pub room: u64,
+    /// Ruby's count of major collections, whoever asked for them.
+    pub majors: u64,
+}
+
+#[derive(Debug, Clone, Copy, Default)]
+enum Phase {
+    /// The allowance has to be worked out.
+    #[default]
+    Unarmed,
+    Armed,
+    /// A collection began at this level.
+    Collected(Collection, i64),
+}
+
+#[derive(Debug, Default)]
+pub struct Pacer {
+    phase: Phase,
+    allowance: u64,
+    /// The last two minor collections. The cheaper counts, so one hiccup widens nothing.
+    costs: [Duration; 2],
+    /// The lowest level after a collection since the last major one: what is known to live.
+    floor: i64,
+    majors: u64,
+}
+
+impl Pacer {
+    pub fn decide(&mut self, reading: Reading) -> Decision {
+        match self.phase {
+            Phase::Armed => return Decision::Collect(Collection::Minor),
+            Phase::Unarmed => {}
+            Phase::Collected(collection, before) => {
+                let saw_major = std::mem::replace(&mut self.majors, reading.majors) != reading.majors;
+                self.floor = if saw_major || collection == Collection::Major {
+                    reading.level
+                } else {
+                    self.floor.min(reading.level)
+                };
+                if self.needs_major(before, reading) {
+                    return Decision::Collect(Collection::Major);
+                }
+            }
+        }
+        let slowness = self.costs[0].min(self.costs[1]).saturating_sub(CHEAP_COLLECTION);
+        let wanted =
+            crate::tune("ALLOW", BASE_ALLOWANCE) + slowness.as_micros() as u64 * (ALLOWANCE_PER_MILLISECOND / 1000);
+        // The last quarter of the room is for blocks that do not pack perfectly.
+        self.allowance = wanted.min(MAX_ALLOWANCE).min(reading.room / 4 * 3).max(MIN_ALLOWANCE);
+        self.phase = Phase::Armed;
+        Decision::Wait(self.allowance)
+    }
+
+    /// What minor collections leave above the floor is new live data or old garbage, and
+    /// only a major one can tell. The bar rises with the floor, so a growing program
+    /// pays for a logarithmic number of them.
+    fn needs_major(&self, before: i64, reading: Reading) -> bool {
+        let above = |high: i64, low: i64| high.saturating_sub(low).max(0) as u64;
+        let (left, floor) = (above(reading.level, self.floor), above(self.floor, 0));
+        if above(before, reading.level) < self.allowance / FAILURE_DIVISOR {
+            left > (floor / 2).min(reading.room).max(self.allowance / 2)
+        } else {
+            left > floor.max(self.allowance).max(BASE_ALLOWANCE)
+        }
+    }
+
+    /// Notes a collection that began at `level`. Arm the gauge with zero afterwards.
+    pub fn collected(&mut self, collection: Collection, level: i64, cost: Duration) {
+        if collection == Collection::Minor {
+            self.costs = [self.costs[1], cost];
+        }
+        self.phase = Phase::Collected(collection, level);
+    }
+
+    /// Has the allowance worked out again. Arm the gauge with zero afterwards.
+    pub fn reconsider(&mut self) {
+        self.phase = Phase::Unarmed;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::size::GIB;
+
+    /// A program that allocates 1 MiB blocks under a generational collector.
+    #[derive(Default)]
+    struct Program {
+        gauge: Gauge,
+        pacer: Pacer,
+        limit: u64,
+        cost: Duration,
+        young: u64,
+        old: u64,
+        peak: u64,
+        minors: u64,
+        majors: u64,
+    }
+
+    enum Fate {
+        Lives,
+        DiesYoung,
+        DiesOld,
+    }
+
+    impl Program {
+        fn new(limit: u64, milliseconds: u64) -> Self {
+            Self { limit, cost: Duration::from_millis(milliseconds), ..Self::default() }
+        }
+
+        fn allocate(&mut self, count: u64, fate: impl Fn(u64) -> Fate) {
+            for index in 0..count {
+                self.gauge.rise(MIB);
+                let level = self.gauge.level();
+                self.peak = self.peak.max(level as u64);
+                if self.gauge.is_ringing() {
+                    match self.pacer.decide(Reading { level, room: self.limit - level as u64, majors: self.majors }) {
+                        Decision::Wait(allowance) => self.gauge.arm(allowance),
+                        Decision::Collect(collection) => self.collect(collection, level),
+                    }
+                }
+                match fate(index) {
+                    Fate::Lives => {}
+                    Fate::DiesYoung => self.young += MIB,
+                    Fate::DiesOld => self.old += MIB,
+                }
+            }
+        }
+
+        fn collect(&mut self, collection: Collection, level: i64) {
+            self.pacer.collected(collection, level, self.cost);
+            self.gauge.arm(0);
+            self.gauge.fall(std::mem::take(&mut self.young));
+            if collection == Collection::Major {
+                self.gauge.fall(std::mem::take(&mut self.old));
+                self.majors += 1;
+            } else {
+                self.minors += 1;
+            }
+        }
+    }
+
+    #[test]
+    fn cheap_minors_keep_garbage_small() {
+        let mut program = Program::new(64 * GIB, 0);
+        program.allocate(10_000, |_| Fate::DiesYoung);
+        assert!(program.peak < 256 * MIB && program.minors < 100 && program.majors == 0);
+    }
+
+    #[test]
+    fn costly_minors_come_less_often() {
+        let mut program = Program::new(64 * GIB, 7);
+        program.allocate(10_000, |_| Fate::DiesYoung);
+        assert!(program.peak < 2 * GIB && program.minors < 10);
+    }
+
+    #[test]
+    fn near_the_limit_minors_alone_keep_up() {
+        let mut program = Program::new(GIB, 7);
+        program.allocate(900, |_| Fate::Lives);
+        program.allocate(200, |_| Fate::DiesYoung);
+        (program.minors, program.majors) = (0, 0);
+        program.allocate(10_000, |_| Fate::DiesYoung);
+        assert!(program.peak < GIB && program.minors < 150 && program.majors == 0);
+    }
+
+    #[test]
+    fn old_garbage_brings_a_major() {
+        for every in [1, 20] {
+            let mut program = Program::new(64 * GIB, 0);
+            program.allocate(50_000, |index| if index % every == 0 { Fate::DiesOld } else { Fate::DiesYoung });
+            assert!(program.peak < 512 * MIB, "{}", program.peak);
+        }
+    }
+
+    #[test]
+    fn growing_live_data_costs_few_majors() {
+        let mut program = Program::new(64 * GIB, 0);
+        program.allocate(40_000, |_| Fate::Lives);
+        assert!(program.majors < 16, "{}", program.majors);
+    }
+
+    #[test]
+    fn blocks_freed_by_hand_never_ring() {
+        let gauge = Gauge::default();
+        gauge.arm(2 * MIB);
+        for _ in 0..100 {
+            gauge.rise(MIB);
+            assert!(!gauge.is_ringing());
+            gauge.fall(MIB);
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! What a pool can tell about itself. In a forked child, ask `check_process` first.
+
+use super::Pool;
+use crate::StreamHandle;
+use crate::arena::{BlockReport, ensure};
+use crate::sync::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// Written under the growth lock; readable while a driver call holds it.
+#[derive(Default)]
+pub struct Counts {
+    pub reserved: AtomicU64,
+    pub peak_reserved: AtomicU64,
+    pub driver_allocations: AtomicU64,
+    pub driver_frees: AtomicU64,
+}
+
+/// `used_bytes + free_bytes <= reserved_bytes`; the rest is uncut tails.
+#[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
+pub struct Stats {
+    pub used_bytes: u64,
+    pub free_bytes: u64,
+    pub reserved_bytes: u64,
+    pub peak_used_bytes: u64,
+    pub peak_reserved_bytes: u64,
+    pub live_blocks: u64,
+    pub free_blocks: u64,
+    pub allocations: u64,
+    pub driver_allocations: u64,
+    pub driver_frees: u64,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct SegmentReport {
+    pub address: u64,
+    pub size: u64,
+    pub stream: StreamHandle,
+    pub blocks: Vec<BlockReport>,
+}
+
+impl Pool {
+    /// Constant time for each lane.
+    pub fn stats(&self) -> Stats {
+        let mut stats = Stats::default();
+        for lane in self.all_lanes() {
+            let state = lane.state.lock();
+            let counters = state.arena.counters();
+            stats.used_bytes += counters.used;
+            stats.free_bytes += counters.cut - counters.used;
+            stats.reserved_bytes += counters.reserved;
+            stats.free_blocks += counters.free_blocks;
+            stats.allocations += counters.allocations;
+            stats.live_blocks += state.arena.live_blocks();
+        }
+        Stats {
+            peak_used_bytes: stats.used_bytes.max(*self.peak_used.lock()),
+            peak_reserved_bytes: stats.reserved_bytes.max(self.counts.peak_reserved.load(Relaxed)),
+            driver_allocations: self.counts.driver_allocations.load(Relaxed),
+            driver_frees: self.counts.driver_frees.load(Relaxed),
+            ..stats
+        }
+    }
+
+    /// The reserved bytes, without a lock.
+    pub fn reserved(&self) -> u64 {
+        self.counts.reserved.load(Relaxed)
+    }
+
+    pub fn largest_free_block(&self) -> u64 {
+        self.all_lanes().map(|lane| lane.state.lock().arena.largest_free_block()).max().unwrap_or(0)
+    }
+
+    /// Every segment, in order of address.
+    pub fn snapshot(&self) -> Vec<SegmentReport> {
+        let mut segments = Vec::new();
+        for lane in self.all_lanes() {
+            let state = lane.state.lock();
+            let stream = state.queue.stream;
+            segments.extend(state.arena.segments().map(|(span, blocks)| SegmentReport {
+                address: span.address,
+                size: span.size,
+                stream,
+                blocks,
+            }));
+        }
+        segments.sort_by_key(|segment| segment.address);
+        segments
+    }
+
+    pub(super) fn check_invariants(&self) -> Result<(), String> {
+        let _growth = self.growth.lock();
+        let (mut reserved, mut segments) = (0, 0);
+        for (index, lane) in self.lanes.iter() {
+            let state = lane.state.lock();
+            state.arena.check()?;
+            ensure!(lane.used.load(Relaxed) == state.arena.counters().used);
+            ensure!(state.lent.iter().all(|&address| state.arena.block_at(address).is_some()));
+            for (span, _) in state.arena.segments() {
+                ensure!(self.directory.find(span.address + span.size - 1) == Some(index));
+                reserved += span.size;
+                segments += 1;
+            }
+        }
+        ensure!(reserved == self.reserved() && segments == self.directory.len());
+        ensure!(reserved <= self.limit.unwrap_or(u64::MAX));
+        Ok(())
+    }
+}

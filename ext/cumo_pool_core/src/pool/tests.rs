@@ -1,0 +1,186 @@
+use super::*;
+use crate::Cause;
+use crate::driver::Context;
+use crate::size::{GIB, KIB, MIB};
+use crate::source::{Placement, SimulatedSource};
+use std::sync::atomic::AtomicU64;
+
+const OWNER: Owner = Owner::Buffer;
+
+/// Counts the waits that keep queues apart.
+#[derive(Default)]
+struct Watched {
+    card: SimulatedSource,
+    waits: AtomicU64,
+}
+
+impl Source for Watched {
+    fn kind(&self) -> Kind {
+        self.card.kind()
+    }
+    fn queue(&self, stream: StreamHandle) -> Result<Queue> {
+        self.card.queue(stream)
+    }
+    fn acquire(&self, size: u64, queue: &Queue, placement: Placement) -> Result<u64> {
+        self.card.acquire(size, queue, placement)
+    }
+    fn release(&self, address: u64, size: u64, context: &Context) -> Result<()> {
+        self.card.release(address, size, context)
+    }
+    fn synchronize(&self, _: &Context) -> Result<()> {
+        self.waits.fetch_add(1, Relaxed);
+        Ok(())
+    }
+    fn limit(&self, context: &Context) -> Result<u64> {
+        self.card.limit(context)
+    }
+    fn reserved(&self, context: &Context) -> u64 {
+        self.card.reserved(context)
+    }
+}
+
+fn pool(limit: Option<u64>) -> Pool {
+    Pool::new(Arc::new(SimulatedSource::new()), PoolOptions { initial_size: 0, limit }).unwrap()
+}
+
+fn on(pool: &Pool, stream: usize, size: u64) -> Result<u64> {
+    pool.allocate(Request { size, stream: StreamHandle(stream), owner: OWNER }).map(|block| block.address)
+}
+
+fn take(pool: &Pool, size: u64) -> u64 {
+    on(pool, 0, size).unwrap()
+}
+
+fn churn(pool: &Pool, stream: usize, size: u64) {
+    pool.free(on(pool, stream, size).unwrap(), OWNER).unwrap();
+}
+
+#[test]
+fn a_small_block_does_not_pin_a_large_segment() {
+    for (large, small) in [(GIB, 10 * KIB), (GIB, 16 * MIB), (100 * MIB, KIB)] {
+        let pool = pool(Some(large * 3 / 2));
+        churn(&pool, 0, large);
+        take(&pool, small);
+        assert!(on(&pool, 0, large).is_ok(), "{large} after {small}");
+    }
+}
+
+#[test]
+fn rising_sizes_do_not_run_away() {
+    let pool = pool(None);
+    (1..=256).for_each(|size| churn(&pool, 0, size * MIB));
+    assert!(pool.stats().peak_reserved_bytes <= 600 * MIB, "{:?}", pool.stats());
+}
+
+#[test]
+fn a_workload_over_many_streams_stops_calling_the_driver() {
+    let pool = pool(None);
+    let round = || (10..18).for_each(|stream| churn(&pool, stream, 64 * MIB));
+    (0..4).for_each(|_| round());
+    let warm = pool.stats().driver_allocations;
+    round();
+    assert_eq!(pool.stats().driver_allocations, warm);
+}
+
+#[test]
+fn abandoned_streams_do_not_pile_up() {
+    for size in [KIB, 64 * MIB] {
+        let pool = pool(None);
+        (10..500).for_each(|stream| churn(&pool, stream, size));
+        assert!(pool.stats().peak_reserved_bytes <= 2 * size + 64 * MIB);
+        assert!(pool.lanes.count() <= 10);
+    }
+}
+
+#[test]
+fn impossible_sizes_change_nothing() {
+    let pool = pool(Some(GIB));
+    churn(&pool, 0, 8 * KIB);
+    let before = pool.stats();
+    assert_eq!(take(&pool, 0), 0);
+    for size in [1 << 41, u64::MAX - 7] {
+        assert!(
+            on(&pool, 0, size)
+                .unwrap_err()
+                .to_string()
+                .starts_with(&format!("out of memory to allocate {size} bytes (total 8192 bytes)"))
+        );
+    }
+    assert_eq!(pool.stats(), before);
+}
+
+#[test]
+fn the_whole_limit_can_be_used() {
+    let pool = pool(Some(5 * MIB + KIB));
+    take(&pool, 3 * MIB);
+    take(&pool, MIB);
+    take(&pool, MIB);
+    take(&pool, 4);
+    take(&pool, 100);
+    assert!(on(&pool, 0, 1).unwrap_err().is_out_of_memory());
+}
+
+#[test]
+fn holes_are_named_as_fragmentation() {
+    let pool = pool(Some(8 * MIB));
+    let blocks: Vec<_> = (0..8).map(|_| take(&pool, MIB)).collect();
+    blocks.iter().step_by(2).for_each(|&address| _ = pool.free(address, OWNER).unwrap());
+    let Err(Error::OutOfMemory(details)) = on(&pool, 0, 2 * MIB) else { panic!("it fitted") };
+    assert_eq!(details.cause(), Cause::Fragmentation);
+}
+
+#[test]
+fn a_hole_crosses_streams_only_after_a_wait_each_way() {
+    let source = Arc::new(Watched::default());
+    let pool = Pool::new(source.clone(), PoolOptions { initial_size: 0, limit: Some(8 * MIB) }).unwrap();
+    take(&pool, MIB);
+    let lent = on(&pool, 7, 7 * MIB).unwrap();
+    assert_eq!(source.waits.load(Relaxed), 1);
+    pool.free(lent, OWNER).unwrap();
+    assert_eq!(take(&pool, MIB), lent);
+    take(&pool, MIB);
+    assert_eq!(source.waits.load(Relaxed), 2);
+}
+
+#[test]
+fn an_initial_size_serves_every_class() {
+    let pool = Pool::new(Arc::new(SimulatedSource::new()), PoolOptions { initial_size: GIB, limit: None }).unwrap();
+    churn(&pool, 9, 2 * MIB);
+    [1, 100, MIB].into_iter().for_each(|size| churn(&pool, 0, size));
+    assert_eq!((pool.stats().driver_allocations, pool.stats().driver_frees), (2, 0));
+}
+
+#[test]
+fn close_refuses_while_blocks_live() {
+    let pool = pool(None);
+    let address = take(&pool, KIB);
+    assert!(matches!(pool.close(), Err(Error::InUse { blocks: 1, bytes: KIB })));
+    pool.free(address, OWNER).unwrap();
+    pool.close().unwrap();
+    assert_eq!(pool.source().reserved(&Context::NONE), 0);
+    assert!(matches!(on(&pool, 0, KIB), Err(Error::Closed(_))));
+}
+
+#[test]
+fn random_programs_keep_the_exact_peak_and_the_limit() {
+    for seed in 0..20 {
+        let mut random = fastrand::Rng::with_seed(seed);
+        let pool = pool(Some(48 * MIB));
+        let (mut live, mut used, mut peak) = (Vec::new(), 0, 0);
+        for _ in 0..500 {
+            if random.u8(..5) < 2 && !live.is_empty() {
+                used -= pool.free(live.swap_remove(random.usize(..live.len())), OWNER).unwrap();
+            } else {
+                let bits = random.u32(1..24);
+                let size = random.u64(1..1 << bits);
+                if let Ok(address) = on(&pool, random.usize(10..14), size) {
+                    live.push(address);
+                    used += size::round(size);
+                }
+            }
+            peak = peak.max(used);
+            assert_eq!((pool.stats().used_bytes, pool.stats().peak_used_bytes), (used, peak), "seed {seed}");
+            assert_eq!(pool.check(), Ok(()), "seed {seed}");
+        }
+    }
+}

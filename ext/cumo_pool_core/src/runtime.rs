@@ -1,0 +1,298 @@
+//! One process's default pools, budgets and gauge.
+
+use crate::budget::{Budget, LimitCell};
+use crate::driver::Driver;
+use crate::pacer::Gauge;
+use crate::quarantine::Quarantine;
+use crate::source::{Cards, CudaSource, HostSource, Source};
+use crate::sync::Mutex;
+use crate::{
+    Allocator, Block, Buffer, Direct, Error, Kind, Limit, Owner, Pool, PoolOptions, Queue, Request, Result, Settings,
+    StreamHandle, StreamRef,
+};
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Backend {
+    Cuda,
+    Host,
+}
+
+pub struct Runtime {
+    settings: Arc<Settings>,
+    /// On the host backend, why there are none.
+    cards: Result<Arc<Cards>>,
+    host: Arc<HostSource>,
+    /// One for each device, or one on the host.
+    pools: Vec<Arc<Pool>>,
+    /// Serves while the pool is off.
+    direct: Arc<Direct>,
+    /// Blocks from other allocators whose holders know only the address.
+    routed: Mutex<HashMap<u64, Arc<dyn Allocator>>>,
+    /// Every allocator that may be caching memory under the limit, upstream ones first.
+    caches: Mutex<Vec<Weak<dyn Allocator>>>,
+    quarantine: Quarantine,
+    gauge: Gauge,
+}
+
+impl Runtime {
+    /// Opens the driver, unless the settings ask for the host.
+    pub fn new(settings: impl Into<Arc<Settings>>) -> Result<Self> {
+        let settings = settings.into();
+        let driver = match (settings.backend, settings.backend != Some(Backend::Host)) {
+            (_, false) => Err(Error::NoDevice("CUMO_MEMORY_POOL_BACKEND is host".into())),
+            (chosen, true) => match Driver::get() {
+                Err(error @ Error::NoDevice(_)) if chosen.is_none() => Err(error),
+                other => Ok(other?),
+            },
+        };
+        // The user's limit is about the backend's memory; beside a card, the host keeps its default.
+        let host_limit = if driver.is_ok() { Arc::new(LimitCell::new(Limit::Default)) } else { settings.limit.clone() };
+        let host_budget = Arc::new(Budget::new(host_limit));
+        let cards = driver.map(|driver| Arc::new(Cards::new(driver, &settings.limit, host_budget.clone())));
+        let host = Arc::new(HostSource::new(host_budget));
+        let source = |device| -> Arc<dyn Source> {
+            match &cards {
+                Ok(cards) => Arc::new(CudaSource::new(cards.clone(), settings.kind, device)),
+                Err(_) => host.clone(),
+            }
+        };
+        let devices = cards.as_ref().map_or(1, |cards| cards.driver.devices().len() as u32);
+        let pools = (0..devices).map(|device| Pool::new(source(Some(device)), PoolOptions::default()).map(Arc::new));
+        let (pools, direct) = (pools.collect::<Result<Vec<_>>>()?, Arc::new(Direct::new(source(None))));
+        let caches = Mutex::new(pools.iter().map(|pool| Arc::downgrade(pool) as Weak<dyn Allocator>).collect());
+        Ok(Self {
+            settings,
+            cards,
+            host,
+            pools,
+            direct,
+            caches,
+            routed: Mutex::default(),
+            quarantine: Quarantine::default(),
+            gauge: Gauge::default(),
+        })
+    }
+
+    #[inline]
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn backend(&self) -> Backend {
+        if self.cards.is_ok() { Backend::Cuda } else { Backend::Host }
+    }
+
+    /// On the host backend, fails with the reason for it.
+    pub fn driver(&self) -> Result<&'static Driver> {
+        self.cards.as_ref().map(|cards| cards.driver).map_err(Clone::clone)
+    }
+
+    #[inline]
+    pub fn gauge(&self) -> &Gauge {
+        &self.gauge
+    }
+
+    pub(crate) fn quarantine(&self) -> &Quarantine {
+        &self.quarantine
+    }
+
+    /// A source under this process's limits. Without a device, it follows the calling thread's.
+    pub fn source(&self, kind: Kind, device: Option<u32>) -> Result<Arc<dyn Source>> {
+        if !kind.is_cuda() {
+            return match device {
+                Some(device) => Err(Error::Argument(format!("device: {device} makes no sense for host memory"))),
+                None => Ok(self.host.clone()),
+            };
+        }
+        let cards = self.cards.clone()?;
+        device.map(|device| cards.driver.device(device)).transpose()?;
+        Ok(Arc::new(CudaSource::new(cards, kind, device)))
+    }
+
+    /// A new pool, on `device` or the calling thread's, whose cache yields to others at the limit.
+    pub fn new_pool(&self, kind: Kind, device: Option<u32>, options: PoolOptions) -> Result<Arc<Pool>> {
+        let device = if kind.is_cuda() && device.is_none() {
+            Some(self.driver().and_then(|_| self.current_device())?)
+        } else {
+            device
+        };
+        let source = self.source(kind, device)?;
+        let pool = Arc::new(self.reclaiming(|| Pool::new(source.clone(), options))?);
+        self.register(Arc::downgrade(&pool) as Weak<dyn Allocator>);
+        Ok(pool)
+    }
+
+    /// Has an allocator's cache released when memory runs out, and checked by `check`.
+    pub fn register(&self, allocator: Weak<dyn Allocator>) {
+        let mut caches = self.caches.lock();
+        caches.retain(|cache| cache.strong_count() > 0);
+        caches.push(allocator);
+    }
+
+    fn caches(&self) -> Vec<Arc<dyn Allocator>> {
+        self.caches.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// The default pools, by device.
+    pub fn pools(&self) -> &[Arc<Pool>] {
+        self.quarantine.poll();
+        &self.pools
+    }
+
+    /// Binds no context, so reading a counter costs no memory on the card.
+    pub fn current_device(&self) -> Result<u32> {
+        let Ok(cards) = &self.cards else { return Ok(0) };
+        if self.pools.len() == 1 {
+            return Ok(0);
+        }
+        Ok(cards.driver.bound_context()?.map_or(0, |context| context.device))
+    }
+
+    pub fn current_pool(&self) -> Result<&Arc<Pool>> {
+        Ok(&self.pools()[self.current_device()? as usize])
+    }
+
+    /// The queue that `stream` means for the calling thread.
+    #[inline]
+    pub fn queue(&self, stream: StreamHandle) -> Result<Queue> {
+        match &self.cards {
+            Ok(cards) => cards.driver.queue(stream),
+            Err(_) => Ok(Queue::without_driver(stream)),
+        }
+    }
+
+    /// The limit of a default pool's device, in bytes.
+    pub fn limit(&self, pool: &Pool) -> Result<u64> {
+        pool.source().limit(&pool.source().queue(StreamHandle::NULL)?.context)
+    }
+
+    /// The bytes that the current device's default pool could still hand out.
+    pub fn room(&self) -> Result<u64> {
+        let pool = self.current_pool()?;
+        let (source, stats) = (pool.source(), pool.stats());
+        let context = source.queue(StreamHandle::NULL)?.context;
+        Ok((source.limit(&context)? + stats.reserved_bytes - stats.used_bytes)
+            .saturating_sub(source.reserved(&context)))
+    }
+
+    /// Allocates from the current device's default pool, or directly while that is off.
+    #[inline]
+    pub fn allocate(&self, request: Request) -> Result<Block> {
+        self.quarantine.poll();
+        let block = if self.settings.is_enabled() {
+            let queue = self.queue(request.stream)?;
+            self.reclaiming(|| {
+                self.pools[queue.context.device as usize].allocate_on(&queue, request.size, request.owner)
+            })?
+        } else {
+            self.reclaiming(|| self.direct.allocate(request))?
+        };
+        if request.owner == Owner::Cumo {
+            self.gauge.rise(block.size);
+        }
+        Ok(block)
+    }
+
+    /// Allocates from `allocator` a block that [`Self::free`] can find by its address.
+    pub fn allocate_from(&self, allocator: &Arc<dyn Allocator>, request: Request) -> Result<Block> {
+        self.quarantine.poll();
+        let block = self.reclaiming(|| allocator.allocate(request))?;
+        if block.address != 0 {
+            self.routed.lock().insert(block.address, allocator.clone());
+        }
+        if request.owner == Owner::Cumo {
+            self.gauge.rise(block.size);
+        }
+        Ok(block)
+    }
+
+    /// Returns a block to whoever gave it, whatever the switch or the device is by now.
+    #[inline]
+    pub fn free(&self, address: u64, owner: Owner) -> Result<u64> {
+        let size = match self.pools.iter().find_map(|pool| pool.try_free(address, owner)) {
+            Some(size) => size,
+            None => self.free_elsewhere(address, owner)?,
+        };
+        if owner == Owner::Cumo {
+            self.gauge.fall(size);
+        }
+        Ok(size)
+    }
+
+    #[cold]
+    fn free_elsewhere(&self, address: u64, owner: Owner) -> Result<u64> {
+        let Some(allocator) = self.routed.lock().remove(&address) else { return self.direct.free(address, owner) };
+        allocator.free(address, owner).inspect_err(|error| {
+            if matches!(error, Error::UnknownBlock(_)) {
+                self.routed.lock().insert(address, allocator.clone());
+            }
+        })
+    }
+
+    /// The block from [`Self::allocate`] that holds `address`, and its owner.
+    pub fn block_around(&self, address: u64) -> Option<(Block, Owner)> {
+        self.pools.iter().find_map(|pool| pool.block_around(address)).or_else(|| self.direct.block_around(address))
+    }
+
+    /// A buffer from `allocator`, or from where [`Self::allocate`] would take it.
+    pub fn buffer(
+        &'static self,
+        allocator: Option<&Arc<dyn Allocator>>,
+        size: u64,
+        stream: &StreamRef,
+    ) -> Result<Buffer> {
+        self.quarantine.poll();
+        stream.now(|handle| {
+            let allocator: Arc<dyn Allocator> = match allocator {
+                Some(allocator) => allocator.clone(),
+                None if self.settings.is_enabled() => self.pools[self.queue(handle)?.context.device as usize].clone(),
+                None => self.direct.clone(),
+            };
+            let block =
+                self.reclaiming(|| allocator.allocate(Request { size, stream: handle, owner: Owner::Buffer }))?;
+            Ok(Buffer::new(self, allocator, block, size, stream.clone()))
+        })
+    }
+
+    /// Runs `attempt`, and once more after emptying every cache if it ran out of memory.
+    /// Call it with no allocator's lock held.
+    #[inline]
+    pub fn reclaiming<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
+        let mut reclaimed = false;
+        loop {
+            match attempt() {
+                Err(Error::OutOfMemory(details)) if !reclaimed && details.requested <= details.limit => {
+                    // A failed release is not this request's failure.
+                    _ = self.release_caches(None);
+                    reclaimed = true;
+                }
+                done => return done,
+            }
+        }
+    }
+
+    /// Empties the cache of every allocator, for one stream handle or for all.
+    #[cold]
+    pub fn release_caches(&self, stream: Option<StreamHandle>) -> Result<()> {
+        if stream.is_none() {
+            self.settle();
+        }
+        // Downstream ones first, as they free into their upstreams.
+        self.caches().iter().rev().map(|cache| cache.free_all_blocks(stream)).fold(Ok(()), Result::and)
+    }
+
+    /// Finishes the frees that are waiting for a stream, or that the driver refused.
+    pub fn settle(&self) {
+        self.quarantine.drain();
+        if let Ok(cards) = &self.cards {
+            cards.release_strays();
+        }
+    }
+
+    /// Verifies every live allocator.
+    pub fn check(&self) -> Result<(), String> {
+        self.caches().iter().try_for_each(|cache| cache.check())
+    }
+}
