@@ -16,6 +16,7 @@ Metrics/AbcSize:
 
 Metrics/BlockLength:
   Max: 40
+  Exclude: ["test/**/*_test.rb"] # a loop may define many tests
 
 Metrics/ClassLength:
   Max: 300
