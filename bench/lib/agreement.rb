@@ -1,0 +1,39 @@
+# frozen_string_literal: true
+
+require_relative "bench"
+
+module Bench
+  # Whether all runs of one program gave the same answer. They must match to the last digit, unless
+  # the first configuration (normally stock Cumo) does not even match itself.
+  class Agreement
+    # Single-precision sums that are added up in another order differ by about this much.
+    ROUNDING = 1e-4
+
+    def initialize(records)
+      @results = records.filter_map { |record| record[:result] }
+      baseline = records.find { |record| record[:result] }&.fetch(:configuration)
+      @repeatable = records.filter_map { |record| record[:result] if record[:configuration] == baseline }.uniq.one?
+    end
+
+    def ok? = @results.uniq.size <= 1 || (!@repeatable && deviation <= ROUNDING)
+
+    def to_s
+      return "not compared" if @results.size < 2
+      return "identical" if @results.uniq.one?
+
+      "#{ok? ? "within" : "DIFFER by"} #{format("%.0e", deviation)}"
+    end
+
+    private
+
+    def deviation = @results.map { |result| distance(@results.first, result) }.max
+
+    def distance(one, other)
+      return Float::INFINITY if one[:files] != other[:files] || one[:numbers].size != other[:numbers].size
+
+      one[:numbers].zip(other[:numbers]).map { |pair| relative_difference(*pair.map(&:to_f)) }.max
+    end
+
+    def relative_difference(one, other) = one == other ? 0.0 : (one - other).abs / [one.abs, other.abs].max
+  end
+end
