@@ -13,7 +13,7 @@ namespace :bench do
   task :cumo, [:folder] do |_task, arguments|
     run.call("cumo_run") do
       benchmark = Bench::CumoRun.new(arguments[:folder])
-      Rake::Task[:compile].invoke unless Bench.prebuilt?
+      Rake::Task[:compile].invoke if benchmark.needs_the_gem?
       benchmark.call
     end
   end
@@ -32,8 +32,9 @@ namespace :bench do
     run.call("peers_run") do
       puts Bench::Build.harness, Bench::Build.preloads
       Bench::PeersRun.build(Bench::Peer.all).each do |peer, path|
-        puts path.is_a?(String) ? path : "#{peer.name} is missing: #{path.message}"
+        puts path.is_a?(String) ? path : "#{peer.name} is missing here: #{path.message}"
       end
+      puts Bench::Build.core
     end
   end
 end

@@ -7,8 +7,8 @@ require_relative "bench"
 module Bench
   # One finished child process. A crash or a hang is a result here, not an exception.
   class Child
-    # Three times the slowest run, stock Cumo beside a large heap.
-    DEFAULT_SECONDS = 60
+    # Several times the slowest process: stock Cumo beside a large heap takes about 20 s.
+    DEFAULT_SECONDS = 90
     # Enough of a crash report to hold its cause.
     REPORTED_LINES = 3
 

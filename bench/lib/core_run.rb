@@ -24,7 +24,6 @@ module Bench
     def initialize
       @recipes = Bench.choose("BENCH_LOADS", Load.recipes + EXPERIMENTS.map { |name| Load::Recipe.new(name) })
       @program = Build.core
-      @env = { "CUMO_MEMORY_POOL_LIMIT" => Limit.bytes.to_s }
       @results = Results.new("core", gpu: false)
     end
 
@@ -40,7 +39,7 @@ module Bench
 
     private
 
-    def replay(load, folder) = measure(load.facts, "replay", load.write(folder))
+    def replay(load, folder) = measure(load.facts, "replay", load.write(folder), Limit.bytes)
 
     def holes(_folder)
       FRAGMENTED_BLOCKS.each { |blocks| measure({ work: "holes", blocks: }, "holes", blocks, TIMED_PAIRS) }
@@ -62,7 +61,7 @@ module Bench
     def instructions(blocks, folder)
       short, long = [COUNTED_PAIRS, 2 * COUNTED_PAIRS].map do |pairs|
         child = Child.new("valgrind", "--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=#{folder}/counts",
-                          @program, "live", blocks.to_s, pairs.to_s, env: @env, seconds: VALGRIND_SECONDS)
+                          @program, "live", blocks.to_s, pairs.to_s, seconds: VALGRIND_SECONDS)
         Bench.say "no instruction count: #{child.failure}" if child.failure
         child.errors[/I\s+refs:\s+([\d,]+)/, 1].delete(",").to_i unless child.failure
       end
@@ -70,7 +69,7 @@ module Bench
     end
 
     def measure(facts, *arguments)
-      child = Child.new(@program, *arguments.map(&:to_s), env: @env)
+      child = Child.new(@program, *arguments.map(&:to_s))
       Bench.say "#{facts[:work]}: #{child.failure || child.output}"
       outcome = child.failure ? { failure: child.failure } : JSON.parse(child.output, symbolize_names: true)
       @results << facts.merge(outcome)
