@@ -23,6 +23,7 @@ pub mod fork;
 mod out_of_memory;
 pub mod pacer;
 mod pool;
+pub mod profile;
 mod quarantine;
 mod runtime;
 mod settings;
@@ -30,6 +31,7 @@ pub mod size;
 pub mod source;
 mod stream;
 pub mod sync;
+pub mod trace;
 pub mod transfer;
 
 pub use allocator::{Allocator, Block, Kind, Owner, Queue, Request, StreamHandle};

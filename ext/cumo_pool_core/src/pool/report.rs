@@ -70,6 +70,11 @@ impl Pool {
         self.all_lanes().map(|lane| lane.state.lock().arena.largest_free_block()).max().unwrap_or(0)
     }
 
+    /// The address and the size of every segment.
+    pub fn segments(&self) -> Vec<(u64, u64)> {
+        self.snapshot().iter().map(|segment| (segment.address, segment.size)).collect()
+    }
+
     /// Every segment, in order of address.
     pub fn snapshot(&self) -> Vec<SegmentReport> {
         let mut segments = Vec::new();
