@@ -41,10 +41,11 @@ module Bench
 
     def core = cargo("bench_core")
 
-    # The meter, then the shared safety cap where this checkout has it and the caller has not loaded it.
+    # The meter, then the shared safety cap where its source or a build is at hand, unless the caller loads it.
     def preloads
       meter = cxx("meter") { %w[-ldl] }
-      return [meter] if !File.file?(CAP) || ENV.fetch("LD_PRELOAD", "").include?("managed_cap")
+      available = File.file?(CAP) || File.file?(File.join(folder, "managed_cap.so"))
+      return [meter] if !available || ENV.fetch("LD_PRELOAD", "").include?("managed_cap")
 
       [meter, compile("managed_cap.so", [CAP]) { ["cc", "-O2", "-shared", "-fPIC", CAP, "-ldl", "-lpthread"] }]
     end
