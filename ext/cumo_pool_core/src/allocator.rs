@@ -143,6 +143,11 @@ pub trait Allocator: Send + Sync {
         Ok(())
     }
 
+    /// Whether what it caches are another allocator's live blocks.
+    fn has_upstream(&self) -> bool {
+        false
+    }
+
     /// Verifies the bookkeeping, in time linear in the blocks.
     fn check(&self) -> Result<(), String> {
         Ok(())

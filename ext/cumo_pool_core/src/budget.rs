@@ -34,6 +34,10 @@ pub enum Limit {
 
 impl Limit {
     pub const WHOLE: u64 = 1_000_000;
+
+    pub fn share_of(share: u64, total: u64) -> u64 {
+        (u128::from(total) * u128::from(share) / u128::from(Self::WHOLE)) as u64
+    }
 }
 
 /// A [`Limit`] in one word, so that no lock guards it across a fork.
@@ -88,7 +92,7 @@ impl Budget {
         match limit {
             Limit::Default => first_use.spare(),
             Limit::Bytes(bytes) => bytes,
-            Limit::Share(share) => (u128::from(first_use.total) * u128::from(share) / u128::from(Limit::WHOLE)) as u64,
+            Limit::Share(share) => Limit::share_of(share, first_use.total),
         }
     }
 

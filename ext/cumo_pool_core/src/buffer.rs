@@ -187,8 +187,9 @@ impl Buffer {
         })
     }
 
-    /// Keeps the contents, in place if it can. On failure the buffer is as it was.
-    pub fn resize(&self, size: u64) -> Result<()> {
+    /// Keeps the contents, in place if it can, and returns the block. On failure the buffer
+    /// is as it was. `leaving` hears the old address before anyone else can get it.
+    pub fn resize(&self, size: u64, leaving: fn(u64)) -> Result<Block> {
         self.birth.check("this buffer")?;
         self.with(|live| {
             // A part given back could be reused while the other streams are on it.
@@ -197,15 +198,17 @@ impl Buffer {
                 self.runtime.gauge().rise(rounded);
                 self.runtime.gauge().fall(std::mem::replace(&mut live.block.size, rounded));
                 self.size.store(size, Relaxed);
-                return Ok(());
+                leaving(live.block.address);
+                return Ok(live.block);
             }
             let old = self.move_to_new_block(live, size)?;
+            leaving(old.address);
             self.runtime.gauge().fall(old.size);
             if old.address != 0 {
                 // The resize has happened. A source retries what it could not release.
                 _ = live.allocator.free(old.address, Owner::Buffer);
             }
-            Ok(())
+            Ok(live.block)
         })
     }
 
@@ -295,28 +298,34 @@ impl Buffer {
     }
 
     /// Returns whether this call freed it. A child leaves its parent's block alone.
-    pub fn free(&self) -> Result<bool> {
+    /// `leaving` hears the address before anyone else can get it.
+    pub fn free(&self, leaving: fn(u64)) -> Result<bool> {
         if self.birth.is_inherited() {
             return Ok(!self.freed.swap(true, Relaxed));
         }
-        self.finish(self.live.lock())
+        self.finish(self.live.lock(), leaving)
     }
 
     /// Like `free`, but gives nothing where that would have to wait for another thread.
-    pub fn try_free(&self) -> Option<Result<bool>> {
-        if self.birth.is_inherited() { Some(self.free()) } else { self.live.try_lock().map(|live| self.finish(live)) }
+    pub fn try_free(&self, leaving: fn(u64)) -> Option<Result<bool>> {
+        if self.birth.is_inherited() {
+            Some(self.free(leaving))
+        } else {
+            self.live.try_lock().map(|live| self.finish(live, leaving))
+        }
     }
 
-    fn finish(&self, mut guard: MutexGuard<'_, Option<Live>>) -> Result<bool> {
+    fn finish(&self, mut guard: MutexGuard<'_, Option<Live>>, leaving: fn(u64)) -> Result<bool> {
         let Some(live) = guard.take() else { return Ok(false) };
         self.freed.store(true, Relaxed);
         drop(guard);
+        leaving(live.block.address);
         live.release(self.runtime).map(|()| true)
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        _ = self.free();
+        _ = self.free(drop);
     }
 }

@@ -20,7 +20,7 @@ const ALLOWANCE_PER_MILLISECOND: u64 = 384 * MIB;
 const MAX_ALLOWANCE: u64 = 1536 * MIB;
 
 /// With less room than this, running out is the cheaper signal to collect.
-const MIN_ALLOWANCE: u64 = 8 * MIB;
+pub const MIN_ALLOWANCE: u64 = 8 * MIB;
 
 /// A minor collection has failed if it returns under an eighth of the allowance.
 const FAILURE_DIVISOR: u64 = 8;
@@ -88,6 +88,8 @@ pub struct Reading {
     pub room: u64,
     /// Ruby's count of major collections, whoever asked for them.
     pub majors: u64,
+    /// Finalizers have yet to run.
+    pub finalizing: bool,
 }
 
 #[derive(Debug, Clone, Copy, Default)]
@@ -116,6 +118,9 @@ impl Pacer {
         match self.phase {
             Phase::Armed => return Decision::Collect(Collection::Minor),
             Phase::Unarmed => {}
+            Phase::Collected(_, before) if reading.finalizing && reading.level < before + self.allowance as i64 => {
+                return Decision::Wait(0);
+            }
             Phase::Collected(collection, before) => {
                 let saw_major = std::mem::replace(&mut self.majors, reading.majors) != reading.majors;
                 self.floor = if saw_major || collection == Collection::Major {
@@ -200,7 +205,12 @@ mod tests {
                 let level = self.gauge.level();
                 self.peak = self.peak.max(level as u64);
                 if self.gauge.is_ringing() {
-                    match self.pacer.decide(Reading { level, room: self.limit - level as u64, majors: self.majors }) {
+                    match self.pacer.decide(Reading {
+                        level,
+                        room: self.limit - level as u64,
+                        majors: self.majors,
+                        finalizing: false,
+                    }) {
                         Decision::Wait(allowance) => self.gauge.arm(allowance),
                         Decision::Collect(collection) => self.collect(collection, level),
                     }

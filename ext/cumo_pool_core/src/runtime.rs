@@ -1,10 +1,10 @@
 //! One process's default pools, budgets and gauge.
 
 use crate::budget::{Budget, LimitCell};
-use crate::driver::Driver;
+use crate::driver::{Context, Driver};
 use crate::pacer::Gauge;
 use crate::quarantine::Quarantine;
-use crate::source::{Cards, CudaSource, HostSource, Source};
+use crate::source::{Cards, CudaSource, HostSource, Source, host_capacity};
 use crate::sync::Mutex;
 use crate::{
     Allocator, Block, Buffer, Direct, Error, Kind, Limit, Owner, Pool, PoolOptions, Queue, Request, Result, Settings,
@@ -21,7 +21,7 @@ pub enum Backend {
 
 pub struct Runtime {
     settings: Arc<Settings>,
-    /// On the host backend, why there are none.
+    /// On the host backend or in a forked child, why there are none.
     cards: Result<Arc<Cards>>,
     host: Arc<HostSource>,
     /// One for each device, or one on the host.
@@ -40,10 +40,12 @@ impl Runtime {
     /// Opens the driver, unless the settings ask for the host.
     pub fn new(settings: impl Into<Arc<Settings>>) -> Result<Self> {
         let settings = settings.into();
-        let driver = match (settings.backend, settings.backend != Some(Backend::Host)) {
-            (_, false) => Err(Error::NoDevice("CUMO_MEMORY_POOL_BACKEND is host".into())),
-            (chosen, true) => match Driver::get() {
+        let driver = match settings.backend {
+            Some(Backend::Host) => Err(Error::NoDevice("CUMO_MEMORY_POOL_BACKEND is host".into())),
+            chosen => match Driver::get() {
                 Err(error @ Error::NoDevice(_)) if chosen.is_none() => Err(error),
+                // The child of a CUDA process can still make host pools.
+                Err(error @ Error::Forked(_)) => Err(error),
                 other => Ok(other?),
             },
         };
@@ -81,7 +83,7 @@ impl Runtime {
     }
 
     pub fn backend(&self) -> Backend {
-        if self.cards.is_ok() { Backend::Cuda } else { Backend::Host }
+        if matches!(self.cards, Err(Error::NoDevice(_))) { Backend::Host } else { Backend::Cuda }
     }
 
     /// On the host backend, fails with the reason for it.
@@ -109,6 +111,14 @@ impl Runtime {
         let cards = self.cards.clone()?;
         device.map(|device| cards.driver.device(device)).transpose()?;
         Ok(Arc::new(CudaSource::new(cards, kind, device)))
+    }
+
+    /// The size of the card or the host that memory of `kind` would come from.
+    pub fn total(&self, kind: Kind, device: Option<u32>) -> Result<u64> {
+        if matches!(kind, Kind::Pinned | Kind::Host) {
+            return Ok(host_capacity::measure().total);
+        }
+        Ok(self.driver()?.device(device.map_or_else(|| self.current_device(), Ok)?)?.total_bytes)
     }
 
     /// A new pool, on `device` or the calling thread's, whose cache yields to others at the limit.
@@ -143,11 +153,20 @@ impl Runtime {
 
     /// Binds no context, so reading a counter costs no memory on the card.
     pub fn current_device(&self) -> Result<u32> {
-        let Ok(cards) = &self.cards else { return Ok(0) };
-        if self.pools.len() == 1 {
-            return Ok(0);
+        match self.default_driver()? {
+            Some(driver) if self.pools.len() > 1 => Ok(driver.bound_context()?.map_or(0, |context| context.device)),
+            _ => Ok(0),
         }
-        Ok(cards.driver.bound_context()?.map_or(0, |context| context.device))
+    }
+
+    /// The driver behind the default pools; none on the host backend.
+    #[inline]
+    fn default_driver(&self) -> Result<Option<&'static Driver>> {
+        match &self.cards {
+            Ok(cards) => Ok(Some(cards.driver)),
+            Err(Error::NoDevice(_)) => Ok(None),
+            Err(error) => Err(error.clone()),
+        }
     }
 
     pub fn current_pool(&self) -> Result<&Arc<Pool>> {
@@ -157,9 +176,9 @@ impl Runtime {
     /// The queue that `stream` means for the calling thread.
     #[inline]
     pub fn queue(&self, stream: StreamHandle) -> Result<Queue> {
-        match &self.cards {
-            Ok(cards) => cards.driver.queue(stream),
-            Err(_) => Ok(Queue::without_driver(stream)),
+        match self.default_driver()? {
+            Some(driver) => driver.queue(stream),
+            None => Ok(Queue::without_driver(stream)),
         }
     }
 
@@ -168,21 +187,22 @@ impl Runtime {
         pool.source().limit(&pool.source().queue(StreamHandle::NULL)?.context)
     }
 
-    /// The bytes that the current device's default pool could still hand out.
+    /// The bytes that the current device's default pool could still hand out. Makes no
+    /// context, and so fails before the device's first use.
     pub fn room(&self) -> Result<u64> {
-        let pool = self.current_pool()?;
+        let device = self.current_device()?;
+        let (pool, context) = (&self.pools[device as usize], Context::any_of(device));
         let (source, stats) = (pool.source(), pool.stats());
-        let context = source.queue(StreamHandle::NULL)?.context;
-        Ok((source.limit(&context)? + stats.reserved_bytes - stats.used_bytes)
-            .saturating_sub(source.reserved(&context)))
+        let idle = stats.reserved_bytes - stats.used_bytes;
+        Ok((source.limit(&context)? + idle).saturating_sub(source.reserved(&context)))
     }
 
     /// Allocates from the current device's default pool, or directly while that is off.
     #[inline]
     pub fn allocate(&self, request: Request) -> Result<Block> {
         self.quarantine.poll();
+        let queue = self.queue(request.stream)?;
         let block = if self.settings.is_enabled() {
-            let queue = self.queue(request.stream)?;
             self.reclaiming(|| {
                 self.pools[queue.context.device as usize].allocate_on(&queue, request.size, request.owner)
             })?
@@ -242,17 +262,19 @@ impl Runtime {
         allocator: Option<&Arc<dyn Allocator>>,
         size: u64,
         stream: &StreamRef,
-    ) -> Result<Buffer> {
+    ) -> Result<(Buffer, Block)> {
         self.quarantine.poll();
         stream.now(|handle| {
             let allocator: Arc<dyn Allocator> = match allocator {
                 Some(allocator) => allocator.clone(),
-                None if self.settings.is_enabled() => self.pools[self.queue(handle)?.context.device as usize].clone(),
-                None => self.direct.clone(),
+                None => match self.queue(handle)?.context.device {
+                    device if self.settings.is_enabled() => self.pools[device as usize].clone(),
+                    _ => self.direct.clone(),
+                },
             };
             let block =
                 self.reclaiming(|| allocator.allocate(Request { size, stream: handle, owner: Owner::Buffer }))?;
-            Ok(Buffer::new(self, allocator, block, size, stream.clone()))
+            Ok((Buffer::new(self, allocator, block, size, stream.clone()), block))
         })
     }
 
@@ -283,8 +305,33 @@ impl Runtime {
         self.caches().iter().rev().map(|cache| cache.free_all_blocks(stream)).fold(Ok(()), Result::and)
     }
 
+    /// Empties one allocator's cache, for one stream handle or for all.
+    pub fn free_all_blocks(&self, allocator: &dyn Allocator, stream: Option<StreamHandle>) -> Result<()> {
+        self.settle();
+        allocator.free_all_blocks(stream)
+    }
+
+    /// Closes a pool. Blocks that only wait in caches or for a stream do not count as live.
+    pub fn close(&self, pool: &Pool) -> Result<()> {
+        self.settle();
+        match pool.close() {
+            Err(Error::InUse { .. }) => {
+                for cache in self.caches().iter().rev().filter(|cache| cache.has_upstream()) {
+                    cache.free_all_blocks(None)?;
+                }
+                pool.close()
+            }
+            done => done,
+        }
+    }
+
+    /// Frees the blocks whose streams have passed them, so that counters are current.
+    pub fn poll(&self) {
+        self.quarantine.poll();
+    }
+
     /// Finishes the frees that are waiting for a stream, or that the driver refused.
-    pub fn settle(&self) {
+    fn settle(&self) {
         self.quarantine.drain();
         if let Ok(cards) = &self.cards {
             cards.release_strays();

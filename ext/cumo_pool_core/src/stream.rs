@@ -92,6 +92,14 @@ pub enum StreamRef {
 impl StreamRef {
     pub const NULL: Self = Self::Handle(StreamHandle::NULL);
 
+    /// The handle that the stream has, or had before it was destroyed.
+    pub fn last_handle(&self) -> StreamHandle {
+        match self {
+            Self::Handle(handle) => *handle,
+            Self::Owned(stream) => stream.queue.stream,
+        }
+    }
+
     /// Runs `work` with the handle, during the call that named the stream.
     pub fn now<T>(&self, work: impl FnOnce(StreamHandle) -> Result<T>) -> Result<T> {
         match self {

@@ -18,6 +18,11 @@ impl Context {
     /// Stands in where memory has no context.
     pub const NONE: Self = Self { id: u64::MAX, device: 0, handle: 0 };
 
+    /// Names a device for its budget. No call can be made in it.
+    pub(crate) fn any_of(device: u32) -> Self {
+        Self { device, ..Self::NONE }
+    }
+
     pub(super) fn raw(&self) -> CUcontext {
         self.handle as CUcontext
     }

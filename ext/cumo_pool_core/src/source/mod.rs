@@ -3,7 +3,7 @@
 mod cards;
 mod cuda;
 mod host;
-mod host_capacity;
+pub(crate) mod host_capacity;
 mod simulated;
 
 pub(crate) use cards::Cards;

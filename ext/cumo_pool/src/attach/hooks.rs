@@ -1,0 +1,79 @@
+//! The functions that Cumo calls in place of its three imports.
+
+use crate::retry::{Source, retrying};
+use crate::{gc, observe, process, route};
+use cumo_pool_core::driver::{Driver, status};
+use cumo_pool_core::{Error as CoreError, Owner, Request, StreamHandle};
+use magnus::{Error, Ruby};
+use std::ffi::{c_uint, c_void};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::OnceLock;
+
+/// `cudaErrorUnknown`.
+const UNKNOWN: c_uint = 999;
+
+/// What the hooks need from Cumo's library.
+pub struct Cumo {
+    pub cuda_free: unsafe extern "C" fn(*mut c_void) -> c_uint,
+    /// From Cumo 0.10.
+    pub stream: Option<unsafe extern "C" fn() -> usize>,
+    /// From Cumo 0.14.
+    pub drop_plans: Option<unsafe extern "C" fn()>,
+}
+
+pub static CUMO: OnceLock<Cumo> = OnceLock::new();
+
+#[inline]
+fn allocate_array(ruby: &Ruby, size: u64) -> Result<u64, Error> {
+    // SAFETY: it only reads Cumo's record of this thread's stream.
+    let stream = CUMO.get().and_then(|cumo| cumo.stream).map_or(0, |stream| unsafe { stream() });
+    let request = Request { size, stream: StreamHandle(stream), owner: Owner::Cumo };
+    let allocator = route::current(ruby);
+    let block = match &allocator {
+        None => retrying(ruby, Source::Default, |runtime| Ok(runtime.allocate(request)))?,
+        Some(allocator) => retrying(ruby, Source::Chosen, |runtime| Ok(runtime.allocate_from(allocator, request)))?,
+    };
+    observe::allocated(Some(ruby), &request, &block, allocator.is_none());
+    Ok(block.address)
+}
+
+/// `cudaMallocManaged`. It raises, as the function of Cumo's that calls it would.
+pub unsafe extern "C" fn allocate(pointer: *mut u64, size: usize, _flags: c_uint) -> c_uint {
+    // SAFETY: Cumo allocates with the GVL, because it raises from here too.
+    let ruby = unsafe { Ruby::get_unchecked() };
+    let error = match catch_unwind(AssertUnwindSafe(|| allocate_array(&ruby, size as u64))).map_err(drop) {
+        Ok(Ok(address)) => {
+            // SAFETY: Cumo passes the address of a local.
+            unsafe { pointer.write(address) };
+            return status::SUCCESS;
+        }
+        Ok(Err(error)) => error,
+        Err(()) => return UNKNOWN,
+    };
+    // SAFETY: no lock is held, and nothing in this frame is left to drop.
+    unsafe { magnus::rb_sys::resume_error(error) }
+}
+
+/// `cudaFree`. Cumo reports a failure, or raises it. Its static destructors call this
+/// after Ruby is gone.
+pub unsafe extern "C" fn free(pointer: *mut c_void) -> c_uint {
+    let address = pointer as u64;
+    let freed = catch_unwind(|| {
+        observe::freeing(address);
+        process::started().map_or(Err(CoreError::UnknownBlock(address)), |runtime| runtime.free(address, Owner::Cumo))
+    });
+    match (freed, CUMO.get()) {
+        (Ok(Ok(_)), _) => status::SUCCESS,
+        // In a forked child, every block is the parent's.
+        (Ok(Err(_)), _) if Driver::get().is_err() => status::SUCCESS,
+        // SAFETY: it is not ours, so Cumo had it from the runtime before we attached.
+        (Ok(Err(CoreError::UnknownBlock(_))), Some(cumo)) => unsafe { (cumo.cuda_free)(pointer) },
+        (Ok(Err(error)), _) => error.status(),
+        (Err(_), _) => UNKNOWN,
+    }
+}
+
+/// `rb_gc_adjust_memory_usage`.
+pub extern "C" fn report(change: isize) {
+    gc::report(change);
+}

@@ -1,0 +1,78 @@
+//! Attaching to a compiled Cumo.
+//!
+//! With its own pool off, Cumo calls `cudaMallocManaged` and `cudaFree` for every array,
+//! and reports the bytes through `rb_gc_adjust_memory_usage`. Those three are imports in
+//! every way of linking it, so their slots are rebound, in Cumo's library alone.
+
+mod hooks;
+mod library;
+
+use crate::process;
+use cumo_pool_core::Backend;
+use hooks::Cumo;
+use library::Library;
+use magnus::prelude::*;
+use magnus::{Error, RModule, Ruby, function};
+
+/// Returns why not, if the slots could not be rebound; they are then as they were.
+fn rebind() -> Option<String> {
+    try_rebind().err()
+}
+
+fn try_rebind() -> Result<(), String> {
+    let runtime = process::runtime().map_err(|error| error.to_string())?;
+    if let Err(error) = runtime.driver() {
+        let host = runtime.backend() == Backend::Host;
+        return Err(if host {
+            format!("the pool is on host memory, which Cumo cannot use ({error})")
+        } else {
+            error.to_string()
+        });
+    }
+    let library =
+        Library::exporting(c"cumo_cuda_runtime_malloc").ok_or("no loaded library exports cumo_cuda_runtime_malloc")?;
+    let needed = |name| match library.slots(name) {
+        slots if slots.is_empty() => {
+            Err(format!("{} does not import {name}; is the CUDA runtime linked statically?", library.path()))
+        }
+        slots => Ok(slots),
+    };
+    let (allocate, free) = (needed("cudaMallocManaged")?, needed("cudaFree")?);
+    // SAFETY: the signatures are those of the CUDA runtime and of Cumo's headers.
+    let cumo = unsafe {
+        Cumo {
+            cuda_free: library.import(c"cudaFree").ok_or("cudaFree cannot be found")?,
+            stream: library.import(c"cumo_cuda_stream"),
+            drop_plans: library.import(c"cumo_cuda_cufft_drop_plans"),
+        }
+    };
+    hooks::CUMO.get_or_init(|| cumo);
+    // Frees first: a block of ours must never reach the real `cudaFree`.
+    let changes = [
+        (free, hooks::free as *const ()),
+        (library.slots("rb_gc_adjust_memory_usage"), hooks::report as *const ()),
+        (allocate, hooks::allocate as *const ()),
+    ];
+    let changes: Vec<_> = changes
+        .into_iter()
+        .flat_map(|(slots, hook)| slots.into_iter().map(move |slot| (slot, hook as usize)))
+        .collect();
+    // SAFETY: each hook has the signature of the import that it replaces.
+    unsafe { library.rebind(&changes) }
+        .map_err(|error| format!("the import table of {} cannot be changed: {error}", library.path()))
+}
+
+/// Has Cumo drop what it caches outside the pool, where it has a function for that.
+pub fn drop_cumo_caches(_: &Ruby) -> Result<(), Error> {
+    let Some(drop_plans) = hooks::CUMO.get().and_then(|cumo| cumo.drop_plans) else { return Ok(()) };
+    magnus::rb_sys::protect(|| {
+        // SAFETY: the GVL is held and no lock is, as when Cumo's own pool calls it.
+        unsafe { drop_plans() };
+        rb_sys::Qnil.into()
+    })
+    .map(drop)
+}
+
+pub fn init(native: RModule) -> Result<(), Error> {
+    native.define_singleton_method("rebind", function!(rebind, 0))
+}

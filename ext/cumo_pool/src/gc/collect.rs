@@ -1,0 +1,79 @@
+//! The ways to make Ruby collect, and what each one risks.
+
+use cumo_pool_core::pacer::Collection;
+use magnus::prelude::*;
+use magnus::rb_sys::protect;
+use magnus::value::{Lazy, LazyId};
+use magnus::{Error, Ruby, StaticSymbol, Value, kwargs};
+
+static MAJOR_COUNT: Lazy<StaticSymbol> = Lazy::new(|ruby| ruby.sym_new("major_gc_count"));
+static FINAL_SLOTS: Lazy<StaticSymbol> = Lazy::new(|ruby| ruby.sym_new("heap_final_slots"));
+static MALLOC_LIMIT: Lazy<StaticSymbol> = Lazy::new(|ruby| ruby.sym_new("malloc_increase_bytes_limit"));
+static START: LazyId = LazyId::new("start");
+
+pub fn init(ruby: &Ruby) {
+    for key in [&MAJOR_COUNT, &FINAL_SLOTS, &MALLOC_LIMIT] {
+        Lazy::force(key, ruby);
+    }
+    LazyId::force(&START, ruby);
+}
+
+fn stat(ruby: &Ruby, key: &Lazy<StaticSymbol>) -> usize {
+    ruby.gc_stat(ruby.get_inner(key)).unwrap_or(0)
+}
+
+pub fn major_count(ruby: &Ruby) -> u64 {
+    stat(ruby, &MAJOR_COUNT) as u64
+}
+
+/// Whether dead objects are waiting for their finalizers, which free Cumo's arrays.
+pub fn is_finalizing(ruby: &Ruby) -> bool {
+    stat(ruby, &FINAL_SLOTS) > 0
+}
+
+/// Also finishes a lazy sweep, which is what disabling does first.
+pub fn is_disabled(ruby: &Ruby) -> bool {
+    let disabled = ruby.gc_disable();
+    if !disabled {
+        ruby.gc_enable();
+    }
+    disabled
+}
+
+/// Whether this Ractor has no other thread.
+pub fn is_alone(ruby: &Ruby) -> bool {
+    ruby.thread_alone()
+}
+
+/// `GC.start`. Unlike the C function on Ruby 3.1, it runs the finalizers too.
+pub fn by_method(ruby: &Ruby, collection: Collection) -> Result<(), Error> {
+    let options = kwargs!(ruby, "full_mark" => collection == Collection::Major);
+    ruby.module_gc().funcall::<_, _, Value>(*START, (options,)).map(drop)
+}
+
+/// A Ruby method checks for interrupts, and a postponed job discards what they raise.
+/// So a method is called only when no other thread exists to send one.
+pub fn in_job(ruby: &Ruby, collection: Collection) -> Result<(), Error> {
+    if is_alone(ruby) && cumo_pool_core::tune("ALONE", 1) == 1 {
+        return by_method(ruby, collection);
+    }
+    let over_the_limit = stat(ruby, &MALLOC_LIMIT) as isize + 1;
+    protect(|| {
+        // SAFETY: the GVL is held, and none of these calls checks for interrupts.
+        unsafe {
+            if collection == Collection::Major {
+                rb_sys::rb_gc();
+            } else {
+                // The C API has no minor collection, but a malloc over Ruby's limit starts one.
+                // The collection zeroes that count. The first few times Ruby follows up with a
+                // major one, until its limit for old objects has grown past this one.
+                rb_sys::rb_gc_adjust_memory_usage(over_the_limit as _);
+                rb_sys::ruby_xfree(rb_sys::ruby_xmalloc(1));
+                rb_sys::rb_gc_adjust_memory_usage(-over_the_limit as _);
+            }
+        }
+        rb_sys::Qnil.into()
+    })?;
+    is_disabled(ruby);
+    Ok(())
+}

@@ -1,0 +1,157 @@
+//! Pacing Ruby's GC by the bytes that its objects hold on the card.
+
+mod collect;
+
+pub use collect::{is_alone, is_disabled, is_finalizing};
+
+use crate::{observe, process};
+use cumo_pool_core::Runtime;
+use cumo_pool_core::fork::PerProcess;
+use cumo_pool_core::pacer::{Collection, Decision, MIN_ALLOWANCE, Pacer, Reading};
+use cumo_pool_core::sync::Mutex;
+use magnus::{Error, Ruby};
+use std::ffi::c_void;
+use std::time::{Duration, Instant};
+
+/// The collections that the pool has asked for.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Tally {
+    pub minor: u64,
+    pub major: u64,
+    pub time: Duration,
+}
+
+#[derive(Default)]
+struct State {
+    pacer: Pacer,
+    tally: Tally,
+}
+
+static STATE: PerProcess<Mutex<State>> = PerProcess::new();
+
+fn with_state<T>(work: impl FnOnce(&mut State) -> T) -> T {
+    work(&mut STATE.get_or_init(Mutex::default).lock())
+}
+
+pub fn tally() -> Tally {
+    with_state(|state| state.tally)
+}
+
+/// Whether the pool schedules collections, in place of Ruby's count of allocated bytes.
+#[inline]
+pub fn is_pacing() -> bool {
+    let settings = process::settings();
+    settings.pacing && settings.is_enabled()
+}
+
+/// Tells Ruby that its objects hold `change` more bytes, unless the pool is pacing.
+/// It never collects, so the GC may call it.
+#[inline]
+pub fn report(change: isize) {
+    if !is_pacing() {
+        // SAFETY: callers hold the GVL.
+        unsafe { rb_sys::rb_gc_adjust_memory_usage(change as _) };
+    }
+}
+
+/// Call after each allocation for a Ruby object, with the GVL. It only schedules: Cumo
+/// may be holding a buffer that no object refers to yet.
+#[inline]
+pub fn pace(runtime: &Runtime) {
+    if runtime.gauge().is_ringing() && is_pacing() {
+        job::schedule();
+    }
+}
+
+/// The limit has changed, and the allowance may have to.
+pub fn reconsider() {
+    if let Some(runtime) = process::started() {
+        with_state(|state| state.pacer.reconsider());
+        runtime.gauge().arm(0);
+    }
+}
+
+/// Collects at once and runs the finalizers, whatever `GC.disable` says. Interrupts
+/// come back as the error.
+pub fn collect_now(ruby: &Ruby, runtime: &Runtime, collection: Collection) -> Result<(), Error> {
+    timed(runtime, collection, || collect::by_method(ruby, collection))
+}
+
+fn timed(runtime: &Runtime, collection: Collection, collect: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
+    let (level, start) = (runtime.gauge().level(), Instant::now());
+    // Keeps other Ractors from asking for the same collection.
+    runtime.gauge().arm(MIN_ALLOWANCE);
+    let outcome = collect();
+    let cost = start.elapsed();
+    with_state(|State { pacer, tally }| {
+        pacer.collected(collection, level, cost);
+        *(if collection == Collection::Minor { &mut tally.minor } else { &mut tally.major }) += 1;
+        tally.time += cost;
+    });
+    runtime.gauge().arm(0);
+    observe::collected(collection, cost);
+    outcome
+}
+
+/// Runs as a postponed job: at a safe point, but one where Ruby drops exceptions.
+fn answer_gauge(ruby: &Ruby, runtime: &Runtime) -> Result<(), Error> {
+    let gauge = runtime.gauge();
+    if !gauge.is_ringing() {
+        return Ok(());
+    }
+    let (room, majors) = (runtime.room().unwrap_or(u64::MAX), collect::major_count(ruby));
+    let reading = Reading { level: gauge.level(), room, majors, finalizing: is_finalizing(ruby) };
+    match with_state(|state| state.pacer.decide(reading)) {
+        Decision::Wait(allowance) => gauge.arm(allowance),
+        Decision::Collect(_) if is_disabled(ruby) => gauge.arm(MIN_ALLOWANCE),
+        Decision::Collect(collection) => timed(runtime, collection, || collect::in_job(ruby, collection))?,
+    }
+    Ok(())
+}
+
+unsafe extern "C" fn run_job(_: *mut c_void) {
+    // SAFETY: Ruby runs postponed jobs with the GVL.
+    let ruby = unsafe { Ruby::get_unchecked() };
+    // Ruby would discard an error here. The next allocation schedules the job again.
+    _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+        process::started().map(|runtime| answer_gauge(&ruby, runtime))
+    }));
+}
+
+#[cfg(ruby_gte_3_3)]
+mod job {
+    use std::sync::OnceLock;
+
+    static HANDLE: OnceLock<rb_sys::rb_postponed_job_handle_t> = OnceLock::new();
+
+    pub fn register() {
+        // SAFETY: the job takes no data.
+        let handle = unsafe { rb_sys::rb_postponed_job_preregister(0, Some(super::run_job), std::ptr::null_mut()) };
+        // With Ruby's table of jobs full, running out of memory still collects.
+        if handle != rb_sys::rb_postponed_job_handle_t::MAX {
+            _ = HANDLE.set(handle);
+        }
+    }
+
+    pub fn schedule() {
+        if let Some(&handle) = HANDLE.get() {
+            // SAFETY: the handle is registered.
+            unsafe { rb_sys::rb_postponed_job_trigger(handle) };
+        }
+    }
+}
+
+#[cfg(not(ruby_gte_3_3))]
+mod job {
+    pub fn register() {}
+
+    pub fn schedule() {
+        // SAFETY: the job takes no data.
+        unsafe { rb_sys::rb_postponed_job_register_one(0, Some(super::run_job), std::ptr::null_mut()) };
+    }
+}
+
+pub fn init(ruby: &Ruby) {
+    job::register();
+    collect::init(ruby);
+}
