@@ -76,6 +76,9 @@ impl LimitCell {
 struct Books {
     reserved: u64,
     first_use: Option<Capacity>,
+    /// The most that was ever seen free. Managed memory that nothing has touched yet
+    /// still reads as free, so what is free now cannot bound it alone.
+    most_free: u64,
 }
 
 pub struct Budget {
@@ -112,15 +115,17 @@ impl Budget {
         let setting = self.limit.get();
         let mut books = self.books.lock();
         let limit = Self::resolve(setting, *books.first_use.get_or_insert(now));
+        books.most_free = books.most_free.max(now.free);
+        let unclaimed = now.free.min(books.most_free.saturating_sub(books.reserved));
         let available = match setting {
             Limit::Default => now.spare(),
             _ if limit > now.total => u64::MAX,
-            _ => now.free,
+            _ => unclaimed,
         };
         let refusal = if size > limit.saturating_sub(books.reserved) {
             Refusal::Limit
         } else if size > available {
-            Refusal::Taken { free: now.free }
+            Refusal::Taken { free: unclaimed }
         } else {
             books.reserved += size;
             return Ok(());
@@ -174,7 +179,9 @@ mod tests {
 
     #[test]
     fn only_a_limit_above_the_card_oversubscribes() {
-        assert_eq!(refusal(budget(Limit::Bytes(16 * GIB)).charge(2 * GIB, card(GIB))), Refusal::Taken { free: GIB });
+        let within = budget(Limit::Bytes(16 * GIB));
+        within.charge(GIB, card(2 * GIB)).unwrap();
+        assert_eq!(refusal(within.charge(2 * GIB, card(2 * GIB))), Refusal::Taken { free: GIB });
         assert!(budget(Limit::Bytes(17 * GIB)).charge(2 * GIB, card(GIB)).is_ok());
     }
 

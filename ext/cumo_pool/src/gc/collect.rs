@@ -51,29 +51,38 @@ pub fn by_method(ruby: &Ruby, collection: Collection) -> Result<(), Error> {
     ruby.module_gc().funcall::<_, _, Value>(*START, (options,)).map(drop)
 }
 
+/// Makes the one malloc in which Ruby checks its own limit.
+pub fn let_ruby_decide() -> Result<(), Error> {
+    protect(|| {
+        // SAFETY: the GVL is held, and neither call checks for interrupts.
+        unsafe { rb_sys::ruby_xfree(rb_sys::ruby_xmalloc(1)) };
+        rb_sys::Qnil.into()
+    })
+    .map(drop)
+}
+
 /// A Ruby method checks for interrupts, and a postponed job discards what they raise.
 /// So a method is called only when no other thread exists to send one.
 pub fn in_job(ruby: &Ruby, collection: Collection) -> Result<(), Error> {
     if is_alone(ruby) && cumo_pool_core::tune("ALONE", 1) == 1 {
         return by_method(ruby, collection);
     }
-    let over_the_limit = stat(ruby, &MALLOC_LIMIT) as isize + 1;
-    protect(|| {
-        // SAFETY: the GVL is held, and none of these calls checks for interrupts.
-        unsafe {
-            if collection == Collection::Major {
-                rb_sys::rb_gc();
-            } else {
-                // The C API has no minor collection, but a malloc over Ruby's limit starts one.
-                // The collection zeroes that count. The first few times Ruby follows up with a
-                // major one, until its limit for old objects has grown past this one.
-                rb_sys::rb_gc_adjust_memory_usage(over_the_limit as _);
-                rb_sys::ruby_xfree(rb_sys::ruby_xmalloc(1));
-                rb_sys::rb_gc_adjust_memory_usage(-over_the_limit as _);
-            }
-        }
-        rb_sys::Qnil.into()
-    })?;
+    if collection == Collection::Major {
+        protect(|| {
+            // SAFETY: the GVL is held, and finalizers run with interrupts masked.
+            unsafe { rb_sys::rb_gc() };
+            rb_sys::Qnil.into()
+        })?;
+    } else {
+        // The C API has no minor collection, but a malloc over Ruby's limit starts one. The
+        // first few times Ruby follows up with a major one, until its limit for old objects
+        // has grown past this one.
+        let over_the_limit = stat(ruby, &MALLOC_LIMIT) as isize + 1;
+        ruby.gc_adjust_memory_usage(over_the_limit);
+        let collected = let_ruby_decide();
+        ruby.gc_adjust_memory_usage(-over_the_limit);
+        collected?;
+    }
     is_disabled(ruby);
     Ok(())
 }

@@ -58,7 +58,7 @@ pub fn report(change: isize) {
 /// may be holding a buffer that no object refers to yet.
 #[inline]
 pub fn pace(runtime: &Runtime) {
-    if runtime.gauge().is_ringing() && is_pacing() {
+    if runtime.gauge().is_ringing() {
         job::schedule();
     }
 }
@@ -98,6 +98,12 @@ fn answer_gauge(ruby: &Ruby, runtime: &Runtime) -> Result<(), Error> {
     let gauge = runtime.gauge();
     if !gauge.is_ringing() {
         return Ok(());
+    }
+    if !is_pacing() {
+        // Ruby compares the reported bytes with its limit only inside a malloc, and a loop
+        // over buffers makes none.
+        gauge.arm(MIN_ALLOWANCE);
+        return collect::let_ruby_decide();
     }
     let (room, majors) = (runtime.room().unwrap_or(u64::MAX), collect::major_count(ruby));
     let reading = Reading { level: gauge.level(), room, majors, finalizing: is_finalizing(ruby) };

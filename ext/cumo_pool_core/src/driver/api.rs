@@ -19,7 +19,7 @@ fn open() -> Result<&'static Library> {
         Ok(library) => return Ok(Box::leak(Box::new(library))),
         Err(error) => error.source().map_or_else(|| error.to_string(), ToString::to_string),
     };
-    if !why.starts_with(&format!("{LIBRARY}: cannot open shared object file")) {
+    if !why.contains(&format!("{LIBRARY}: cannot open shared object file")) {
         return Err(Error::BrokenDriver(why));
     }
     // SAFETY: as above; `culib` panics only where the probe fails.
