@@ -49,7 +49,7 @@ class Churn
   def with_arrays(steps)
     x = Cumo::DFloat.new(ELEMENTS).seq
     steps.times { x = (x * 0.5) + 1 }
-    x.sum.to_f
+    x.sum.extract_cpu
   end
 
   # Each step copies the last one's data on, as an array expression would.

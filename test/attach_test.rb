@@ -15,7 +15,7 @@ class AttachTest < CumoPoolTest
         context = driver.current_context
         $kept = Cumo::DFloat.new(100).seq
         assert_equal [1024, 1], [memory_pool.used_bytes, CumoPool.stats[:allocations]]
-        assert_equal 4950, $kept.sum.tap { $sum = _1 }.to_f
+        assert_equal 4950, $kept.sum.tap { $sum = _1 }.extract_cpu
         $sum.free
 
         assert_equal [true, false], [memory_pool.disable, memory_pool.enable]

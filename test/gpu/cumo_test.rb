@@ -12,9 +12,9 @@ class CumoOnGpuTest < GpuTest
         used, allocations = CumoPool.stats.values_at(:used_bytes, :allocations)
         $kept = Cumo::DFloat.new(1024).seq
         assert_equal [used + 8 * KIB, allocations + 1], [memory_pool.used_bytes, CumoPool.stats[:allocations]]
-        assert_equal 1024 * 1023, ($kept * 2).sum.to_f
+        assert_equal 1024 * 1023, ($kept * 2).sum.extract_cpu
         assert_equal context, driver.current_context
-        assert_equal 1024 * 1025 / 2, Thread.new { (Cumo::DFloat.new(1024).seq + 1).sum.to_f }.value
+        assert_equal 1024 * 1025 / 2, Thread.new { (Cumo::DFloat.new(1024).seq + 1).sum.extract_cpu }.value
         check_invariants
       RUBY
     end
@@ -98,7 +98,7 @@ class CumoOnGpuTest < GpuTest
   def test_scalars_read_on_the_host_beside_hot_arrays_are_right
     in_child(<<~RUBY, cumo: true)
       hot = Cumo::DFloat.new(128).seq
-      sums = Array.new(1000) { (hot += 1).sum.to_f }
+      sums = Array.new(1000) { (hot += 1).sum.extract_cpu }
       assert_equal (1..1000).map { 8128 + 128 * _1 }, sums
     RUBY
   end

@@ -26,7 +26,7 @@ module Cumo
     def fill(value) = allocate.store_binary([value].pack(self.class::DIRECTIVE) * size)
     def seq = allocate.store_binary(size.times.to_a.pack("#{self.class::DIRECTIVE}*"))
     def to_a = to_binary.unpack("#{self.class::DIRECTIVE}*")
-    def to_f = to_a.first.to_f
+    def extract_cpu = to_a.first
     def sum = self.class.cast([to_a.sum])
     def +(other) = self.class.cast(to_a.map { _1 + other })
     def *(other) = self.class.cast(to_a.map { _1 * other })
