@@ -64,7 +64,7 @@ class AttachTest < CumoPoolTest
 
   def test_an_array_made_by_the_very_next_statement_is_ours
     in_child(<<~RUBY, cumo: true, features: ["cumo_pool"])
-      require "cumo.so"; array = Cumo::NArray.allocate.send(:reserve, KIB, true)
+      require "cumo"; array = cumo_array(KIB)
       assert_equal [KIB, 0], [CumoPool.stats[:used_bytes], Cumo::StandIn.own_used_bytes]
     RUBY
   end
