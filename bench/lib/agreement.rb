@@ -15,11 +15,11 @@ module Bench
       @repeatable = records.filter_map { |record| record[:result] if record[:configuration] == baseline }.uniq.one?
     end
 
-    def ok? = @results.uniq.size <= 1 || (!@repeatable && deviation <= ROUNDING)
+    def ok? = @results.empty? || deviation <= (@repeatable ? 0 : ROUNDING)
 
     def to_s
       return "not compared" if @results.size < 2
-      return "identical" if @results.uniq.one?
+      return "identical" if deviation.zero?
 
       "#{ok? ? "within" : "DIFFER by"} #{format("%.0e", deviation)}"
     end
