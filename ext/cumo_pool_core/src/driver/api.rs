@@ -90,6 +90,8 @@ api! {
     optional {
         cuMemPrefetchAsync(CUdeviceptr, usize, CUdevice, CUstream);
         cuMemAdvise(CUdeviceptr, usize, sys::CUmem_advise, CUdevice);
+        cuMemHostRegister_v2(*mut c_void, usize, c_uint);
+        cuPointerGetAttribute(*mut c_void, sys::CUpointer_attribute, CUdeviceptr);
         cuCtxGetId(CUcontext, *mut u64);
         cuStreamGetId(CUstream, *mut u64);
         cuCtxRecordEvent(CUcontext, CUevent);

@@ -8,7 +8,7 @@ use std::ptr::null_mut;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Context {
-    /// `cuCtxGetId`, which is never reused; the handle where the driver lacks it.
+    /// Never reused, unlike the handle.
     pub id: u64,
     pub device: u32,
     handle: usize,
@@ -64,19 +64,36 @@ impl Driver {
         Ok(context)
     }
 
-    /// The thread's context, without binding one.
+    fn current_handle(&self) -> Result<CUcontext> {
+        let mut handle = null_mut();
+        // SAFETY: the out-pointer is a live local.
+        unsafe { call!(self, cuCtxGetCurrent(&mut handle)) }.map(|()| handle)
+    }
+
+    /// The thread's context, without binding one. A primary context that has been reset is
+    /// started again, as the CUDA runtime would do.
     pub fn bound_context(&self) -> Result<Option<Context>> {
-        let (mut handle, mut device) = (null_mut(), 0);
-        // SAFETY: the out-pointers are live locals.
-        unsafe {
-            call!(self, cuCtxGetCurrent(&mut handle))?;
-            if handle.is_null() {
-                return Ok(None);
-            }
-            call!(self, cuCtxGetDevice(&mut device))?;
+        let handle = self.current_handle()?;
+        if handle.is_null() {
+            return Ok(None);
         }
+        match self.describe_current(handle) {
+            Err(error) if error.status() == status::CONTEXT_IS_DESTROYED => {
+                let reset = self.devices.iter().position(|device| device.primary.get() == Some(&(handle as usize)));
+                reset.map_or(Err(error), |ordinal| self.primary_context(ordinal as u32))
+            }
+            described => described,
+        }
+        .map(Some)
+    }
+
+    fn describe_current(&self, handle: CUcontext) -> Result<Context> {
+        let mut device = 0;
+        // SAFETY: the out-pointer is a live local.
+        unsafe { call!(self, cuCtxGetDevice(&mut device)) }?;
         let device = self.devices.iter().position(|known| known.handle == device).unwrap_or(0) as u32;
-        Ok(Some(Context { id: self.context_id(handle)?, device, handle: handle as usize }))
+        let id = self.identify_current(handle as usize, self.driver_id(null_mut())?);
+        Ok(Context { id, device, handle: handle as usize })
     }
 
     /// The thread's context if it is on `device`, else that device's primary one.
@@ -86,64 +103,71 @@ impl Driver {
         current.filter(|context| context.device == device).map_or_else(|| self.primary_context(device), Ok)
     }
 
+    /// A retained handle stays valid through a reset of the device, which a new retain undoes.
     fn primary_context(&self, ordinal: u32) -> Result<Context> {
         let device = self.device(ordinal)?;
-        let known = device.primary.get().and_then(|&handle| Some((handle, self.context_id(handle as CUcontext).ok()?)));
-        let (handle, id) = match known {
-            Some(known) => known,
-            // Also after a reset of the device, which a new retain undoes.
-            None => {
-                let mut handle = null_mut();
-                // SAFETY: the out-pointer is a live local.
-                unsafe { call!(self, cuDevicePrimaryCtxRetain(&mut handle, device.handle)) }?;
-                _ = device.primary.set(handle as usize);
-                (handle as usize, self.context_id(handle)?)
-            }
-        };
-        Ok(Context { id, device: ordinal, handle })
+        if let Some(context) = device.primary.get().and_then(|&handle| self.describe_context(handle as CUcontext).ok())
+        {
+            return Ok(context);
+        }
+        let mut handle = null_mut();
+        // SAFETY: the out-pointer is a live local.
+        unsafe { call!(self, cuDevicePrimaryCtxRetain(&mut handle, device.handle)) }?;
+        _ = device.primary.set(handle as usize);
+        self.describe_context(handle)
     }
 
-    fn context_id(&self, handle: CUcontext) -> Result<u64> {
-        let mut id = handle as u64;
-        if let Some(get_id) = self.api.cuCtxGetId {
-            // SAFETY: the driver validates the handle, and the out-pointer is a live local.
-            self.check("cuCtxGetId", unsafe { get_id(handle, &mut id) })?;
-        }
-        Ok(id)
+    /// Of a live context, or of the current one for null. Drivers before CUDA 12 have no ids.
+    fn driver_id(&self, handle: CUcontext) -> Result<Option<u64>> {
+        let (Some(get_id), mut id) = (self.api.cuCtxGetId, 0) else { return Ok(None) };
+        // SAFETY: the handle is live or null, and the out-pointer is a live local.
+        self.check("cuCtxGetId", unsafe { get_id(handle, &mut id) }).map(|()| Some(id))
     }
 
     /// Describes a context that the driver has just named.
     pub(super) fn describe_context(&self, handle: CUcontext) -> Result<Context> {
-        self.with_pushed(handle, || self.bound_context()?.ok_or(Error::ContextDestroyed))
+        self.with_pushed(handle, self.current_handle()?, || self.describe_current(handle))
     }
 
     /// Runs `work` with `context` current, and leaves the thread's own as it was.
     pub fn within<T>(&self, context: &Context, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.birth.check("CUDA")?;
-        let result = match self.context_id(context.raw()) {
-            Ok(id) if id == context.id => self.with_pushed(context.raw(), work),
-            Ok(_) => Err(Error::ContextDestroyed),
-            Err(error) => Err(error),
-        };
+        let result = self.current_handle().and_then(|current| {
+            self.check_alive(context, current)?;
+            self.with_pushed(context.raw(), current, work)
+        });
         result.map_err(|error| match error.status() {
             status::CONTEXT_IS_DESTROYED | status::INVALID_CONTEXT => Error::ContextDestroyed,
             _ => error,
         })
     }
 
-    fn with_pushed<T>(&self, handle: CUcontext, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        let mut current = null_mut();
-        // SAFETY: the out-pointer is a live local, and the callers have validated the handle.
+    /// The id of the current context can always be asked for. Any other needs its witness first.
+    fn check_alive(&self, context: &Context, current: CUcontext) -> Result<()> {
+        let is_current = current == context.raw();
+        if context.handle == 0
+            || !(is_current && self.api.cuCtxGetId.is_some()) && self.is_gone(context.handle, context.id)
+        {
+            return Err(Error::ContextDestroyed);
+        }
+        match self.driver_id(if is_current { null_mut() } else { context.raw() })? {
+            Some(id) if id != context.id => Err(Error::ContextDestroyed),
+            _ => Ok(()),
+        }
+    }
+
+    fn with_pushed<T>(&self, handle: CUcontext, current: CUcontext, work: impl FnOnce() -> Result<T>) -> Result<T> {
+        if current == handle {
+            return work();
+        }
+        // SAFETY: the callers have validated the handle, and the out-pointer is a live local.
         unsafe {
-            call!(self, cuCtxGetCurrent(&mut current))?;
-            if current == handle {
-                return work();
-            }
             call!(self, cuCtxPushCurrent_v2(handle))?;
             let result = work();
             // `work` may have taken effect, so its result must reach the caller either way.
+            // Binding null is the other way to pop.
             if call!(self, cuCtxPopCurrent_v2(&mut null_mut())).is_err() {
-                (self.api.cuCtxSetCurrent)(current);
+                (self.api.cuCtxSetCurrent)(null_mut());
             }
             result
         }

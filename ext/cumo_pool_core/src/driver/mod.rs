@@ -12,6 +12,7 @@ mod context;
 mod event;
 mod memory;
 mod stream;
+mod witness;
 
 pub use context::Context;
 pub use event::Event;
@@ -56,6 +57,7 @@ pub struct Driver {
     birth: Birth,
     version: u32,
     devices: Vec<Device>,
+    witnesses: witness::Witnesses,
 }
 
 static DRIVER: OnceLock<Driver> = OnceLock::new();
@@ -74,7 +76,13 @@ impl Driver {
 
     #[cold]
     fn load() -> Result<&'static Self> {
-        let mut driver = Self { api: Api::load()?, birth: Birth::now(), version: 0, devices: Vec::new() };
+        let mut driver = Self {
+            api: Api::load()?,
+            birth: Birth::now(),
+            version: 0,
+            devices: Vec::new(),
+            witnesses: Default::default(),
+        };
         let (mut version, mut count) = (0, 0);
         // SAFETY: the out-pointers are live locals.
         unsafe {
