@@ -11,6 +11,7 @@ require_relative "cumo_pool/stream"
 require_relative "cumo_pool/stream_pool"
 require_relative "cumo_pool/allocator"
 require_relative "cumo_pool/pool"
+require_relative "cumo_pool/building_blocks"
 require_relative "cumo_pool/memory_pool"
 require_relative "cumo_pool/attachment"
 

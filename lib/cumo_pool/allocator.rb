@@ -16,13 +16,14 @@ module CumoPool
       Native.allocate_pitched(@native, width_bytes, rows, stream, zero)
     end
 
+    # Whether the buffer is live and was allocated from or through this allocator.
     def owns?(buffer)
       raise TypeError, "buffer must be a CumoPool::Buffer, not #{buffer.class}" unless buffer.is_a?(Buffer)
 
       @native.owns?(buffer)
     end
 
-    # Gives back what is cached, for one stream or for all.
+    # Gives back what it and its upstreams cache, for one stream or for all.
     def free_all_blocks(stream = nil) = @native.free_all_blocks(stream)
 
     def inspect = "#<#{self.class}>"

@@ -5,26 +5,28 @@ module CumoPool
   class StreamPool
     include Enumerable
 
+    # One more stream, which #next, #[] and #each never give.
+    attr_reader :main
+
     def initialize(size, device: nil)
       raise TypeError, "size must be an Integer, not #{size.class}" unless size.is_a?(Integer)
       raise ArgumentError, "size must be at least 1 stream, but is #{size}" unless size.positive?
 
       @streams = Array.new(size) { Stream.new(device: device) }.freeze
+      @main = Stream.new(device: device)
       @turn = -1
       @lock = Mutex.new
     end
 
     def size = @streams.size
 
-    # The first stream.
-    def main = @streams.fetch(0)
-
     def next = @streams.fetch(@lock.synchronize { @turn = (@turn + 1) % size })
 
     def [](index)
       raise TypeError, "index must be an Integer, not #{index.class}" unless index.is_a?(Integer)
+      raise IndexError, "index #{index} is outside a pool of #{size} streams" unless index.between?(-size, size - 1)
 
-      @streams.fetch(index)
+      @streams[index]
     end
 
     def each(&block)
@@ -34,10 +36,13 @@ module CumoPool
       self
     end
 
-    def synchronize = each(&:synchronize)
+    def synchronize
+      [*@streams, main].each(&:synchronize)
+      self
+    end
 
     def close
-      each(&:close)
+      [*@streams, main].each(&:close)
       nil
     end
   end

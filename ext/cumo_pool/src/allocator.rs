@@ -3,7 +3,8 @@
 use crate::buffer::Buffer;
 use crate::error::OrRaise;
 use crate::retry::{Source, retrying};
-use crate::{argument, gvl, memory_pool, process, stream};
+use crate::{argument, compose, gvl, memory_pool, process, stream};
+use cumo_pool_core::compose::Meter;
 use cumo_pool_core::{Kind, Limit, Pool, PoolOptions};
 use magnus::prelude::*;
 use magnus::typed_data::DataTypeBuilder;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 pub struct Allocator {
     pub inner: Arc<dyn cumo_pool_core::Allocator>,
     pool: Option<Arc<Pool>>,
+    meter: Option<Arc<Meter>>,
 }
 
 impl DataTypeFunctions for Allocator {}
@@ -40,7 +42,11 @@ unsafe impl TypedData for Allocator {
 
 impl Allocator {
     pub fn new(inner: Arc<dyn cumo_pool_core::Allocator>) -> Self {
-        Self { inner, pool: None }
+        Self { inner, pool: None, meter: None }
+    }
+
+    pub fn of_meter(meter: Arc<Meter>) -> Self {
+        Self { meter: Some(meter.clone()), ..Self::new(meter) }
     }
 
     /// Whether any of its blocks can be in the card's memory.
@@ -60,7 +66,7 @@ impl Allocator {
             )),
         };
         let pool = retrying(ruby, Source::Chosen, |runtime| {
-            Ok(runtime.new_pool(kind, device, PoolOptions { initial_size, limit }))
+            gvl::without(|| runtime.new_pool(kind, device, PoolOptions { initial_size, limit }))
         })?;
         Ok(Self { pool: Some(pool.clone()), ..Self::new(pool) })
     }
@@ -84,7 +90,10 @@ impl Allocator {
     }
 
     fn stats(ruby: &Ruby, this: &Self) -> Result<RHash, Error> {
-        memory_pool::stats_hash(ruby, &this.pool(ruby)?.stats())
+        match &this.meter {
+            Some(meter) => compose::usage_hash(ruby, meter),
+            None => memory_pool::stats_hash(ruby, &this.pool(ruby)?.stats()),
+        }
     }
 
     fn close(ruby: &Ruby, this: &Self) -> Result<(), Error> {

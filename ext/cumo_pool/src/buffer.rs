@@ -68,7 +68,15 @@ impl Buffer {
         let stream = stream::from_value(ruby, stream)?;
         let allocator = allocator.map(|allocator| allocator.inner.clone()).or_else(|| route::current(ruby));
         let source = if allocator.is_some() { Source::Chosen } else { Source::Default };
-        let (inner, block) = retrying(ruby, source, |runtime| Ok(runtime.buffer(allocator.as_ref(), size, &stream)))?;
+        let (inner, block) = retrying(ruby, source, |runtime| {
+            match runtime.buffer_at_once(allocator.as_ref(), size, &stream) {
+                // Making room waits for the card.
+                Err(error) if error.is_out_of_memory() => {
+                    gvl::without(|| runtime.buffer(allocator.as_ref(), size, &stream))
+                }
+                done => Ok(done),
+            }
+        })?;
         let buffer = Self { inner, pitch, from_default: allocator.is_none() };
         observe::allocated(
             Some(ruby),

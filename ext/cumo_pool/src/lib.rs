@@ -8,6 +8,7 @@ mod allocator;
 mod argument;
 mod attach;
 mod buffer;
+mod compose;
 mod error;
 mod gc;
 mod gvl;
@@ -33,6 +34,7 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     stream::init(ruby, native)?;
     buffer::init(ruby, gem, native)?;
     allocator::init(ruby, native)?;
+    compose::init(native)?;
     attach::init(native)?;
     route::init(ruby, native)?;
     observe::init(ruby, native)

@@ -54,7 +54,13 @@ impl Stream {
     fn close(ruby: &Ruby, this: &Self) -> Result<(), Error> {
         let stream = this.0.clone();
         let Ok(handle) = stream.handle() else { return Ok(()) };
-        gvl::without(|| stream.close().and_then(|()| process::runtime()?.release_caches(Some(handle))))?.or_raise(ruby)
+        let runtime = process::runtime().or_raise(ruby)?;
+        gvl::without(|| {
+            stream.close()?;
+            runtime.poll();
+            runtime.release_caches(Some(handle))
+        })?
+        .or_raise(ruby)
     }
 }
 

@@ -133,6 +133,20 @@ pub trait Allocator: Send + Sync {
     /// Whether any of its blocks can be of this kind.
     fn gives(&self, kind: Kind) -> bool;
 
+    /// Whether it serves requests of this size, memory allowing. All serve zero.
+    fn accepts(&self, _size: u64) -> bool {
+        true
+    }
+
+    /// Offers `found` each queue that a block for `request` could be on, until it says yes.
+    /// A cache may reuse only blocks of those queues.
+    fn find_queue(&self, request: &Request, found: &mut dyn FnMut(&Queue) -> bool) -> bool;
+
+    /// Whether freeing this block now is likely to wait for the card.
+    fn free_would_wait(&self, _address: u64) -> bool {
+        false
+    }
+
     /// Changes a block's size without moving it, and returns the new size.
     fn resize_in_place(&self, _address: u64, _size: u64) -> Option<u64> {
         None
@@ -143,9 +157,9 @@ pub trait Allocator: Send + Sync {
         Ok(())
     }
 
-    /// Whether what it caches are another allocator's live blocks.
-    fn has_upstream(&self) -> bool {
-        false
+    /// Gives back the cached blocks that another allocator counts as live, and no more.
+    fn release_to_upstream(&self) -> Result<()> {
+        Ok(())
     }
 
     /// Verifies the bookkeeping, in time linear in the blocks.

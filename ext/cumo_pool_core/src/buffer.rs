@@ -2,11 +2,17 @@
 
 use crate::driver::{Context, Driver, Event};
 use crate::fork::Birth;
+use crate::quarantine::Fence;
+use crate::size::MIB;
 use crate::sync::{Mutex, MutexGuard};
 use crate::transfer::Place;
-use crate::{Allocator, Block, Error, Kind, Owner, Result, Runtime, StreamRef};
+use crate::{Allocator, Block, Error, Kind, Owner, Queue, Request, Result, Runtime, StreamHandle, StreamRef};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+
+/// Overlapping ranges are copied through the host in pieces of this size: large enough to
+/// hide the cost of a call, and no burden on the host however large the buffer.
+const STAGE: u64 = 8 * MIB;
 
 struct Live {
     allocator: Arc<dyn Allocator>,
@@ -14,6 +20,8 @@ struct Live {
     stream: StreamRef,
     /// Recorded by `record`; made on first use and reused.
     produced: Option<Event>,
+    /// It was last recorded on another queue than the block's, so reuse must wait for it.
+    produced_elsewhere: bool,
     /// Other streams that must be past the block before it is reused.
     uses: Vec<(Context, StreamRef)>,
 }
@@ -35,9 +43,15 @@ impl Live {
             (StreamRef::Owned(known), StreamRef::Owned(new)) => Arc::ptr_eq(known, new),
             _ => false,
         };
+        self.uses.retain(|(_, known)| !known.is_closed());
         if !self.uses.iter().any(|(known_context, known)| *known_context == context && same(known)) {
             self.uses.push((context, stream.clone()));
         }
+    }
+
+    fn release_would_wait(&self) -> bool {
+        self.allocator.free_would_wait(self.block.address)
+            || (self.uses.iter().any(|(_, stream)| stream.is_foreign()) && !Event::can_mark_contexts())
     }
 
     fn release(self, runtime: &Runtime) -> Result<()> {
@@ -45,10 +59,13 @@ impl Live {
             return Ok(());
         }
         runtime.gauge().fall(self.block.size);
-        if self.uses.is_empty() {
+        if self.uses.is_empty() && !self.produced_elsewhere {
             return self.allocator.free(self.block.address, Owner::Buffer).map(drop);
         }
-        runtime.quarantine().admit(self.allocator, self.block.address, &self.uses);
+        let open = self.uses.iter().filter(|(_, stream)| !stream.is_closed());
+        let produced = self.produced.filter(|_| self.produced_elsewhere).map(Fence::at);
+        let fences = open.map(|(context, stream)| Fence::after(context, stream)).chain(produced).collect();
+        runtime.quarantine().admit(self.allocator, self.block.address, fences);
         Ok(())
     }
 }
@@ -83,7 +100,14 @@ impl Buffer {
             size: size.into(),
             kind: (block.kind as u64).into(),
             freed: false.into(),
-            live: Mutex::new(Some(Live { allocator, block, stream, produced: None, uses: Vec::new() })),
+            live: Mutex::new(Some(Live {
+                allocator,
+                block,
+                stream,
+                produced: None,
+                produced_elsewhere: false,
+                uses: Vec::new(),
+            })),
         }
     }
 
@@ -174,16 +198,19 @@ impl Buffer {
     fn copy_within(&self, offset: u64, source_offset: u64, length: u64) -> Result<()> {
         self.access(offset, length, |to| {
             self.span(source_offset, Some(length))?;
-            let from = Place { offset: source_offset, ..to };
-            // SAFETY: both ranges are checked and the block is locked. CUDA cannot copy
-            // between ranges that overlap, so those go through the host.
-            unsafe {
-                if offset.abs_diff(source_offset) >= length {
-                    return to.copy_from(from, length);
-                }
-                let mut bytes = vec![0; length as usize];
-                from.read(&mut bytes).and_then(|()| to.write(&bytes))
+            let at = |offset| Place { offset, ..to };
+            if offset.abs_diff(source_offset) >= length {
+                // SAFETY: both ranges are checked and apart, and the block is locked.
+                return unsafe { to.copy_from(at(source_offset), length) };
             }
+            // CUDA cannot copy between ranges that overlap. Each piece is read before another covers it.
+            let (mut stage, pieces) = (vec![0; length.min(STAGE) as usize], length.div_ceil(STAGE));
+            (0..pieces).try_for_each(|turn| {
+                let start = STAGE * if offset < source_offset { turn } else { pieces - 1 - turn };
+                let bytes = &mut stage[..STAGE.min(length - start) as usize];
+                // SAFETY: the piece is within both checked ranges, and the block is locked.
+                unsafe { at(source_offset + start).read(bytes).and_then(|()| at(offset + start).write(bytes)) }
+            })
         })
     }
 
@@ -214,17 +241,12 @@ impl Buffer {
 
     /// Returns the old block, which is idle.
     fn move_to_new_block(&self, live: &mut Live, size: u64) -> Result<Block> {
-        let allocate = |stream| live.allocator.allocate(crate::Request { size, stream, owner: Owner::Buffer });
-        let (block, stream) = if live.block.kind.is_cuda() {
-            // A foreign handle may be dead by now, so its buffers move to the null stream.
-            let block = Driver::get()?.within(&live.block.queue.context, || {
-                live.stream.later(|handle| allocate(handle.unwrap_or_default()))
-            })?;
-            let foreign = matches!(live.stream, StreamRef::Handle(handle) if !handle.is_null());
-            (block, if foreign { StreamRef::NULL } else { live.stream.clone() })
-        } else {
-            (allocate(Default::default())?, StreamRef::NULL)
-        };
+        // A foreign handle may be dead by now, so its buffers move to the null stream.
+        let request = |handle: Option<_>| Request { size, stream: handle.unwrap_or_default(), owner: Owner::Buffer };
+        let allocate = || live.stream.later(|handle| live.allocator.allocate(request(handle)));
+        let was_cuda = live.block.kind.is_cuda();
+        let block = if was_cuda { Driver::get()?.within(&live.block.queue.context, allocate) } else { allocate() }?;
+        let stream = if live.stream.is_foreign() { StreamRef::NULL } else { live.stream.clone() };
         let to = Place { block: &block, stream: &stream, offset: 0 };
         // SAFETY: both blocks are ours alone and hold at least the smaller size.
         let copied = to.settle().and_then(|()| unsafe { to.copy_from(live.at(0), size.min(self.size())) });
@@ -232,9 +254,9 @@ impl Buffer {
             _ = live.allocator.free(block.address, Owner::Buffer);
             return Err(error);
         }
-        if block.kind.is_cuda() && block.queue != live.block.queue && live.block.kind.is_cuda() {
+        if block.kind.is_cuda() && block.queue != live.block.queue {
             // The user goes on working on the stream that they named.
-            let (context, named) = (live.block.queue.context, live.stream.clone());
+            let (context, named) = (if was_cuda { &live.block } else { &block }.queue.context, live.stream.clone());
             live.note_use(context, &named);
         }
         self.runtime.gauge().rise(block.size);
@@ -245,11 +267,11 @@ impl Buffer {
         Ok(std::mem::replace(&mut live.block, block))
     }
 
-    /// Runs `work` with the context and handle of `stream`. Host memory knows no streams.
+    /// Runs `work` with the queue and handle of `stream`. Host memory knows no streams.
     fn on_stream(
         &self,
         stream: &StreamRef,
-        work: impl FnOnce(&mut Live, Context, crate::StreamHandle) -> Result<()>,
+        work: impl FnOnce(&mut Live, Queue, StreamHandle) -> Result<()>,
     ) -> Result<()> {
         self.with(|live| {
             if !live.block.kind.is_cuda() {
@@ -257,23 +279,29 @@ impl Buffer {
             }
             let (driver, home) = (Driver::get()?, live.block.queue.context);
             stream.now(|handle| {
-                let context =
-                    if handle.is_null() { driver.context_on(home.device)? } else { driver.queue(handle)?.context };
-                work(live, context, handle)
+                let queue = if handle.is_null() {
+                    Queue::null(driver.context_on(home.device)?)
+                } else {
+                    driver.queue(handle)?
+                };
+                work(live, queue, handle)
             })
         })
     }
 
     /// Marks the buffer as produced by the work queued on `stream` so far.
     pub fn record(&self, stream: &StreamRef) -> Result<()> {
-        self.on_stream(stream, |live, context, handle| match &live.produced {
-            Some(event) if *event.context() == context => event.record(handle),
-            _ => {
-                let event = Event::new(context)?;
-                event.record(handle)?;
-                live.produced = Some(event);
-                Ok(())
+        self.on_stream(stream, |live, queue, handle| {
+            match &live.produced {
+                Some(event) if *event.context() == queue.context => event.record(handle)?,
+                _ => {
+                    let event = Event::new(queue.context)?;
+                    event.record(handle)?;
+                    live.produced = Some(event);
+                }
             }
+            live.produced_elsewhere = queue != live.block.queue;
+            Ok(())
         })
     }
 
@@ -283,16 +311,18 @@ impl Buffer {
         let Some(stream) = stream else {
             return self.with(|live| live.produced.as_ref().map_or_else(|| live.at(0).settle(), Event::synchronize));
         };
-        self.on_stream(stream, |live, context, handle| match &live.produced {
-            Some(event) => event.hold(&context, handle),
-            None => live.stream.mark(&live.block.queue.context)?.hold(&context, handle),
+        self.on_stream(stream, |live, queue, handle| match &live.produced {
+            Some(event) => event.hold(&queue.context, handle),
+            None => live.stream.mark(&live.block.queue.context)?.hold(&queue.context, handle),
         })
     }
 
     /// Keeps the block from reuse, once freed, until `stream` is past it.
     pub fn use_on(&self, stream: &StreamRef) -> Result<()> {
-        self.on_stream(stream, |live, context, _| {
-            live.note_use(context, stream);
+        self.on_stream(stream, |live, queue, _| {
+            if queue != live.block.queue {
+                live.note_use(queue.context, stream);
+            }
             Ok(())
         })
     }
@@ -306,12 +336,13 @@ impl Buffer {
         self.finish(self.live.lock(), leaving)
     }
 
-    /// Like `free`, but gives nothing where that would have to wait for another thread.
+    /// Like `free`, but gives nothing where that would have to wait, for another thread or the card.
     pub fn try_free(&self, leaving: fn(u64)) -> Option<Result<bool>> {
         if self.birth.is_inherited() {
             Some(self.free(leaving))
         } else {
-            self.live.try_lock().map(|live| self.finish(live, leaving))
+            let guard = self.live.try_lock().filter(|live| !live.as_ref().is_some_and(Live::release_would_wait))?;
+            Some(self.finish(guard, leaving))
         }
     }
 

@@ -3,7 +3,7 @@
 use crate::fork::Birth;
 use crate::source::{Placement, Source};
 use crate::sync::Mutex;
-use crate::{Allocator, Block, Error, Kind, Owner, Request, Result, size};
+use crate::{Allocator, Block, Error, Kind, Owner, Queue, Request, Result, size};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -61,5 +61,18 @@ impl Allocator for Direct {
 
     fn gives(&self, kind: Kind) -> bool {
         kind == self.source.kind()
+    }
+
+    fn find_queue(&self, request: &Request, found: &mut dyn FnMut(&Queue) -> bool) -> bool {
+        self.source.queue(request.stream).is_ok_and(|queue| found(&queue))
+    }
+
+    fn resize_in_place(&self, address: u64, size: u64) -> Option<u64> {
+        let (block, _) = self.block_around(address)?;
+        (block.address == address && block.size == size::round(size)).then_some(block.size)
+    }
+
+    fn free_would_wait(&self, _address: u64) -> bool {
+        self.source.kind().is_cuda()
     }
 }

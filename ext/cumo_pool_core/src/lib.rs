@@ -16,6 +16,7 @@ mod allocator;
 mod arena;
 mod budget;
 mod buffer;
+pub mod compose;
 mod direct;
 pub mod driver;
 mod error;

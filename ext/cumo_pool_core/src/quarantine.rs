@@ -3,14 +3,28 @@
 use crate::driver::{Context, Driver, Event};
 use crate::sync::{AtomicBool, Mutex};
 use crate::{Allocator, Error, Owner, StreamRef};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// A poll stops after this many blocks that are not ready, and the next one starts behind
+/// them. So a long queue on a slow stream neither slows each allocation nor hides other blocks.
+const POLL_MISSES: usize = 8;
+
 /// The point in a context that a block waits for. Without an event, because making one
 /// failed, that is the end of all its work.
-struct Fence(Context, Option<Event>);
+pub struct Fence(Context, Option<Event>);
 
 impl Fence {
+    /// The end of the work queued so far, on a stream of `context`.
+    pub fn after(context: &Context, stream: &StreamRef) -> Self {
+        Self(*context, stream.mark(context).ok())
+    }
+
+    pub fn at(event: Event) -> Self {
+        Self(*event.context(), Some(event))
+    }
+
     fn is_passed(&self, wait: bool) -> bool {
         let passed = match (&self.1, wait) {
             (Some(event), false) => event.is_done(),
@@ -29,50 +43,61 @@ struct Held {
 
 #[derive(Default)]
 pub struct Quarantine {
-    /// Spares programs that never declare a use the lock.
+    /// Spares programs that never declare a use the locks.
     occupied: AtomicBool,
-    held: Mutex<Vec<Held>>,
+    /// Held during a sweep, so that a drain also waits for the block in another thread's hands.
+    sweeping: Mutex<()>,
+    /// Never held during a driver call: a free from the GC must get it at once.
+    held: Mutex<VecDeque<Held>>,
 }
 
 impl Quarantine {
-    /// Frees a buffer's block once each of `streams` is past its present work.
-    pub fn admit(&self, allocator: Arc<dyn Allocator>, address: u64, streams: &[(Context, StreamRef)]) {
-        let fences = streams.iter().map(|(context, stream)| Fence(*context, stream.mark(context).ok())).collect();
-        self.keep(vec![Held { allocator, address, fences }]);
+    /// Frees a buffer's block once every fence is passed.
+    pub fn admit(&self, allocator: Arc<dyn Allocator>, address: u64, fences: Vec<Fence>) {
+        self.keep(Held { allocator, address, fences });
         self.poll();
     }
 
-    fn keep(&self, blocks: Vec<Held>) {
+    fn keep(&self, block: Held) {
         let mut held = self.held.lock();
-        held.extend(blocks);
-        self.occupied.store(!held.is_empty(), Relaxed);
+        held.push_back(block);
+        self.occupied.store(true, Relaxed);
     }
 
-    /// Frees the blocks whose streams have passed.
+    /// Frees blocks whose streams have passed.
     #[inline]
     pub fn poll(&self) {
-        if self.occupied.load(Relaxed) {
-            self.sweep(false);
+        if self.occupied.load(Relaxed)
+            && let Some(_alone) = self.sweeping.try_lock()
+        {
+            self.sweep(false, POLL_MISSES);
         }
     }
 
     /// Waits for the streams and frees every block.
     pub fn drain(&self) {
-        self.sweep(true);
+        let _alone = self.sweeping.lock();
+        self.sweep(true, usize::MAX);
     }
 
-    /// Works outside the lock, which a free from the GC must be able to take at once.
     #[cold]
-    fn sweep(&self, wait: bool) {
-        let mut blocks = std::mem::take(&mut *self.held.lock());
-        blocks.retain_mut(|block| {
+    fn sweep(&self, wait: bool, mut misses: usize) {
+        let count = self.held.lock().len();
+        for _ in 0..count {
+            let Some(mut block) = self.held.lock().pop_front() else { break };
             block.fences.retain(|fence| !fence.is_passed(wait));
             if block.fences.is_empty() {
                 // Whoever freed the buffer has moved on. A source retries what it could not release.
                 _ = block.allocator.free(block.address, Owner::Buffer);
+                continue;
             }
-            !block.fences.is_empty()
-        });
-        self.keep(blocks);
+            self.keep(block);
+            misses -= 1;
+            if misses == 0 {
+                break;
+            }
+        }
+        let held = self.held.lock();
+        self.occupied.store(!held.is_empty(), Relaxed);
     }
 }

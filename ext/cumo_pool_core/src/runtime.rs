@@ -263,6 +263,16 @@ impl Runtime {
         size: u64,
         stream: &StreamRef,
     ) -> Result<(Buffer, Block)> {
+        self.reclaiming(|| self.buffer_at_once(allocator, size, stream))
+    }
+
+    /// Like [`Self::buffer`], but runs out of memory without waiting for other caches.
+    pub fn buffer_at_once(
+        &'static self,
+        allocator: Option<&Arc<dyn Allocator>>,
+        size: u64,
+        stream: &StreamRef,
+    ) -> Result<(Buffer, Block)> {
         self.quarantine.poll();
         stream.now(|handle| {
             let allocator: Arc<dyn Allocator> = match allocator {
@@ -272,8 +282,7 @@ impl Runtime {
                     _ => self.direct.clone(),
                 },
             };
-            let block =
-                self.reclaiming(|| allocator.allocate(Request { size, stream: handle, owner: Owner::Buffer }))?;
+            let block = allocator.allocate(Request { size, stream: handle, owner: Owner::Buffer })?;
             Ok((Buffer::new(self, allocator, block, size, stream.clone()), block))
         })
     }
@@ -316,9 +325,7 @@ impl Runtime {
         self.settle();
         match pool.close() {
             Err(Error::InUse { .. }) => {
-                for cache in self.caches().iter().rev().filter(|cache| cache.has_upstream()) {
-                    cache.free_all_blocks(None)?;
-                }
+                self.caches().iter().rev().try_for_each(|cache| cache.release_to_upstream())?;
                 pool.close()
             }
             done => done,

@@ -100,6 +100,16 @@ impl StreamRef {
         }
     }
 
+    /// Whether it is someone else's, and so may be dead after the call that named it.
+    pub(crate) fn is_foreign(&self) -> bool {
+        matches!(self, Self::Handle(handle) if !handle.is_null())
+    }
+
+    /// Whether it is ours and closed, and so has no work left.
+    pub(crate) fn is_closed(&self) -> bool {
+        matches!(self, Self::Owned(stream) if stream.is_closed())
+    }
+
     /// Runs `work` with the handle, during the call that named the stream.
     pub fn now<T>(&self, work: impl FnOnce(StreamHandle) -> Result<T>) -> Result<T> {
         match self {

@@ -34,6 +34,11 @@ impl Event {
         self.driver.within(&self.context, || unsafe { call!(self.driver, cuEventRecord(self.raw(), stream.raw())) })
     }
 
+    /// Whether [`Self::record_context`] returns without waiting.
+    pub fn can_mark_contexts() -> bool {
+        Driver::get().is_ok_and(|driver| driver.api.cuCtxRecordEvent.is_some())
+    }
+
     /// Marks the work of every stream of the context. A driver that cannot waits for it.
     pub fn record_context(&self) -> Result<()> {
         let Some(record) = self.driver.api.cuCtxRecordEvent else {

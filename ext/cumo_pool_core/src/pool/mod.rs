@@ -185,6 +185,10 @@ impl Allocator for Pool {
         kind == self.kind
     }
 
+    fn find_queue(&self, request: &Request, found: &mut dyn FnMut(&Queue) -> bool) -> bool {
+        self.source.queue(request.stream).is_ok_and(|queue| found(&queue))
+    }
+
     fn resize_in_place(&self, address: u64, size: u64) -> Option<u64> {
         let size = Some(size::round(size)).filter(|&size| size > 0)?;
         self.cut(self.lane_of(address)?, |state| state.resize(address, size)).then_some(size)
