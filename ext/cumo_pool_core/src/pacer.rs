@@ -17,6 +17,10 @@ const CHEAP_COLLECTION: Duration = Duration::from_millis(2);
 
 /// A card turns over about this much in ten times the millisecond that buys it.
 const ALLOWANCE_PER_MILLISECOND: u64 = 384 * MIB;
+
+/// The first collections of any process are slow, and so is a busy machine. So the size of
+/// Ruby's heap must bear the time out: a quarter of a million slots earn nothing.
+const ALLOWANCE_PER_SLOT: u64 = 768;
 const MAX_ALLOWANCE: u64 = 1536 * MIB;
 
 /// With less room than this, running out is the cheaper signal to collect.
@@ -88,6 +92,8 @@ pub struct Reading {
     pub room: u64,
     /// Ruby's count of major collections, whoever asked for them.
     pub majors: u64,
+    /// The size of Ruby's heap, all of which a minor collection sweeps.
+    pub slots: u64,
     /// Finalizers have yet to run.
     pub finalizing: bool,
 }
@@ -134,8 +140,9 @@ impl Pacer {
             }
         }
         let slowness = self.costs[0].min(self.costs[1]).saturating_sub(CHEAP_COLLECTION);
-        let wanted =
-            crate::tune("ALLOW", BASE_ALLOWANCE) + slowness.as_micros() as u64 * (ALLOWANCE_PER_MILLISECOND / 1000);
+        let base = crate::tune("ALLOW", BASE_ALLOWANCE);
+        let by_time = base + slowness.as_micros() as u64 * (ALLOWANCE_PER_MILLISECOND / 1000);
+        let wanted = by_time.min(reading.slots * ALLOWANCE_PER_SLOT).max(base);
         // The last quarter of the room is for blocks that do not pack perfectly.
         self.allowance = wanted.min(MAX_ALLOWANCE).min(reading.room / 4 * 3).max(MIN_ALLOWANCE);
         self.phase = Phase::Armed;
@@ -181,6 +188,7 @@ mod tests {
         pacer: Pacer,
         limit: u64,
         cost: Duration,
+        slots: u64,
         young: u64,
         old: u64,
         peak: u64,
@@ -196,7 +204,7 @@ mod tests {
 
     impl Program {
         fn new(limit: u64, milliseconds: u64) -> Self {
-            Self { limit, cost: Duration::from_millis(milliseconds), ..Self::default() }
+            Self { limit, slots: 2_500_000, cost: Duration::from_millis(milliseconds), ..Self::default() }
         }
 
         fn allocate(&mut self, count: u64, fate: impl Fn(u64) -> Fate) {
@@ -209,6 +217,7 @@ mod tests {
                         level,
                         room: self.limit - level as u64,
                         majors: self.majors,
+                        slots: self.slots,
                         finalizing: false,
                     }) {
                         Decision::Wait(allowance) => self.gauge.arm(allowance),
@@ -248,6 +257,13 @@ mod tests {
         let mut program = Program::new(64 * GIB, 7);
         program.allocate(10_000, |_| Fate::DiesYoung);
         assert!(program.peak < 2 * GIB && program.minors < 10);
+    }
+
+    #[test]
+    fn slow_minors_of_a_small_heap_widen_nothing() {
+        let mut program = Program { slots: 50_000, ..Program::new(64 * GIB, 7) };
+        program.allocate(10_000, |_| Fate::DiesYoung);
+        assert!(program.peak < 256 * MIB);
     }
 
     #[test]

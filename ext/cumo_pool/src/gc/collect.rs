@@ -1,34 +1,16 @@
 //! The ways to make Ruby collect, and what each one risks.
 
+use super::heap;
 use cumo_pool_core::pacer::Collection;
 use magnus::prelude::*;
 use magnus::rb_sys::protect;
-use magnus::value::{Lazy, LazyId};
-use magnus::{Error, Ruby, StaticSymbol, Value, kwargs};
+use magnus::value::LazyId;
+use magnus::{Error, Ruby, Value, kwargs};
 
-static MAJOR_COUNT: Lazy<StaticSymbol> = Lazy::new(|ruby| ruby.sym_new("major_gc_count"));
-static FINAL_SLOTS: Lazy<StaticSymbol> = Lazy::new(|ruby| ruby.sym_new("heap_final_slots"));
-static MALLOC_LIMIT: Lazy<StaticSymbol> = Lazy::new(|ruby| ruby.sym_new("malloc_increase_bytes_limit"));
 static START: LazyId = LazyId::new("start");
 
 pub fn init(ruby: &Ruby) {
-    for key in [&MAJOR_COUNT, &FINAL_SLOTS, &MALLOC_LIMIT] {
-        Lazy::force(key, ruby);
-    }
     LazyId::force(&START, ruby);
-}
-
-fn stat(ruby: &Ruby, key: &Lazy<StaticSymbol>) -> usize {
-    ruby.gc_stat(ruby.get_inner(key)).unwrap_or(0)
-}
-
-pub fn major_count(ruby: &Ruby) -> u64 {
-    stat(ruby, &MAJOR_COUNT) as u64
-}
-
-/// Whether dead objects are waiting for their finalizers, which free Cumo's arrays.
-pub fn is_finalizing(ruby: &Ruby) -> bool {
-    stat(ruby, &FINAL_SLOTS) > 0
 }
 
 /// Also finishes a lazy sweep, which is what disabling does first.
@@ -77,7 +59,7 @@ pub fn in_job(ruby: &Ruby, collection: Collection) -> Result<(), Error> {
         // The C API has no minor collection, but a malloc over Ruby's limit starts one. The
         // first few times Ruby follows up with a major one, until its limit for old objects
         // has grown past this one.
-        let over_the_limit = stat(ruby, &MALLOC_LIMIT) as isize + 1;
+        let over_the_limit = heap::malloc_limit(ruby) as isize + 1;
         ruby.gc_adjust_memory_usage(over_the_limit);
         let collected = let_ruby_decide();
         ruby.gc_adjust_memory_usage(-over_the_limit);

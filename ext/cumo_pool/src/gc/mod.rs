@@ -1,8 +1,10 @@
 //! Pacing Ruby's GC by the bytes that its objects hold on the card.
 
 mod collect;
+mod heap;
 
-pub use collect::{is_alone, is_disabled, is_finalizing};
+pub use collect::{is_alone, is_disabled};
+pub use heap::is_finalizing;
 
 use crate::{observe, process};
 use cumo_pool_core::Runtime;
@@ -105,12 +107,15 @@ fn answer_gauge(ruby: &Ruby, runtime: &Runtime) -> Result<(), Error> {
         gauge.arm(MIN_ALLOWANCE);
         return collect::let_ruby_decide();
     }
-    let (room, majors) = (runtime.room().unwrap_or(u64::MAX), collect::major_count(ruby));
-    let reading = Reading { level: gauge.level(), room, majors, finalizing: is_finalizing(ruby) };
+    let (room, majors) = (runtime.room().unwrap_or(u64::MAX), heap::major_count(ruby));
+    let reading =
+        Reading { level: gauge.level(), room, majors, slots: heap::slots(ruby), finalizing: is_finalizing(ruby) };
     match with_state(|state| state.pacer.decide(reading)) {
         Decision::Wait(allowance) => gauge.arm(allowance),
         Decision::Collect(_) if is_disabled(ruby) => gauge.arm(MIN_ALLOWANCE),
-        Decision::Collect(collection) => timed(runtime, collection, || collect::in_job(ruby, collection))?,
+        Decision::Collect(collection) => {
+            timed(runtime, collection, || collect::in_job(ruby, collection).and_then(|()| heap::pad_if_cramped(ruby)))?
+        }
     }
     Ok(())
 }
@@ -160,4 +165,5 @@ mod job {
 pub fn init(ruby: &Ruby) {
     job::register();
     collect::init(ruby);
+    heap::init(ruby);
 }
