@@ -14,6 +14,10 @@ require_relative "cumo_pool/pool"
 require_relative "cumo_pool/building_blocks"
 require_relative "cumo_pool/memory_pool"
 require_relative "cumo_pool/attachment"
+require_relative "cumo_pool/out_of_memory"
+require_relative "cumo_pool/profile"
+require_relative "cumo_pool/summary"
+require_relative "cumo_pool/trace"
 
 # The default pool: the one that Cumo's arrays come from, and that Cumo::CUDA::MemoryPool reports on.
 module CumoPool

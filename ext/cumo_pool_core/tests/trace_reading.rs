@@ -51,6 +51,7 @@ fn a_saved_log_reads_as_the_clean_one() {
         ("title", format!("My \"run, of size; 3\nAction,Size\n\n{LOG}").into()),
         ("Latin-1 title", [b"Gr\xf6\xdfe\n", LOG.as_bytes()].concat()),
         ("comments", LOG.replace('\n', "\n# note\n").into()),
+        ("error in an unused cell", LOG.replace("\n7,", "\n#REF!,").into()),
         ("repeated header", format!("{header}\n\u{feff}{LOG}").into()),
         ("no last line end", LOG.trim_end().into()),
         ("mangled times", LOG.replace("10:00:00.00000", "00:00.").into()),
@@ -63,7 +64,7 @@ fn a_saved_log_reads_as_the_clean_one() {
 
 #[test]
 fn lifetimes_free_first_on_a_tie() {
-    let sizes: Vec<_> = actions(&b"id,lower,upper,size\n#b,5,9,20\na,0,5,10\na,5,5,30\n"[..])
+    let sizes: Vec<_> = actions(&b"id,lower,upper,size\n#b,5,9,20\na,0,5,10\na,5,5,30\nTotal,10,19,60\n"[..])
         .unwrap()
         .into_iter()
         .map(|action| match action {

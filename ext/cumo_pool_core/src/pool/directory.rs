@@ -74,6 +74,11 @@ impl Directory {
         self.segments.write().remove(&address);
     }
 
+    /// The address and the size of every segment.
+    pub fn extents(&self) -> Vec<(u64, u64)> {
+        self.segments.read().iter().map(|(&start, &(end, _))| (start, end - start)).collect()
+    }
+
     pub fn len(&self) -> usize {
         self.segments.read().len()
     }

@@ -72,7 +72,7 @@ impl Pool {
 
     /// The address and the size of every segment.
     pub fn segments(&self) -> Vec<(u64, u64)> {
-        self.snapshot().iter().map(|segment| (segment.address, segment.size)).collect()
+        self.directory.extents()
     }
 
     /// Every segment, in order of address.

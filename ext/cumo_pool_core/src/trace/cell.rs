@@ -10,11 +10,17 @@ const GROUP_MARKS: [char; 8] = [',', '.', ' ', '\'', '_', '\u{a0}', '\u{202f}', 
 
 /// Drops padding, the quotes that padding hid from the CSV parser, and the byte-order mark that
 /// joining two files leaves behind.
-#[inline]
-pub(super) fn trim(mut field: &[u8]) -> &[u8] {
+#[inline(always)]
+pub(super) fn trim(field: &[u8]) -> &[u8] {
+    match field {
+        [b'0'..=b'z'] | [b'0'..=b'z', .., b'0'..=b'z'] => field,
+        _ => trim_padded(field),
+    }
+}
+
+fn trim_padded(mut field: &[u8]) -> &[u8] {
     loop {
         field = match field {
-            [b'0'..=b'z', .., b'0'..=b'z'] => return field,
             [b' ' | b'\t', rest @ ..]
             | [rest @ .., b' ' | b'\t']
             | [b'"', rest @ .., b'"']
@@ -26,14 +32,35 @@ pub(super) fn trim(mut field: &[u8]) -> &[u8] {
     }
 }
 
-#[inline]
-fn digits(text: &[u8], radix: u32) -> Option<u64> {
-    if text.is_empty() {
-        return None;
+/// Each byte's value as a digit, or 255.
+const DIGIT_VALUES: [u8; 256] = {
+    let mut values = [u8::MAX; 256];
+    let mut byte = 0;
+    while byte < 128 {
+        if let Some(value) = (byte as u8 as char).to_digit(16) {
+            values[byte] = value as u8;
+        }
+        byte += 1;
     }
-    text.iter().try_fold(0u64, |value, &byte| {
-        value.checked_mul(radix.into())?.checked_add(char::from(byte).to_digit(radix)?.into())
-    })
+    values
+};
+
+/// This many digits cannot overflow, even in hexadecimal.
+const SAFE_DIGITS: usize = 16;
+
+/// No branch depends on a digit: the mix of letters and numerals in a pointer cannot be predicted.
+#[inline(always)]
+fn digits(text: &[u8], radix: u8) -> Option<u64> {
+    if text.is_empty() || text.len() > SAFE_DIGITS {
+        return u64::from_str_radix(str::from_utf8(text).ok()?, radix.into()).ok();
+    }
+    let (mut value, mut highest) = (0u64, 0);
+    for &byte in text {
+        let digit = DIGIT_VALUES[usize::from(byte)];
+        highest = highest.max(digit);
+        value = value.wrapping_mul(radix.into()).wrapping_add(digit.into());
+    }
+    (highest < radix).then_some(value)
 }
 
 /// A size or a step. `delimiter` hints at the locale: where commas part fields, none is a decimal mark.
@@ -50,7 +77,8 @@ fn formatted_number(text: &[u8], delimiter: u8) -> Parsed<u64> {
         return Err("is negative");
     }
     if text.contains(['e', 'E']) && text.replace(',', ".").parse::<f64>().is_ok() {
-        return Err("is in scientific notation, which drops digits: save the column as whole numbers");
+        return exact_scientific(text)
+            .ok_or("is in scientific notation, which drops digits: save the column as whole numbers");
     }
     let whole = without_zero_fraction(text);
     let mark = whole.chars().find(|c| GROUP_MARKS.contains(c));
@@ -65,6 +93,14 @@ fn formatted_number(text: &[u8], delimiter: u8) -> Parsed<u64> {
         return Err("could be a fraction or thousands: save the column without separators");
     }
     digits(groups.concat().as_bytes(), 10).ok_or(TOO_LARGE)
+}
+
+/// `9.95328E+05` has every digit; `9.95E+05` may have lost three.
+fn exact_scientific(text: &str) -> Option<u64> {
+    let (mantissa, exponent) = text.split_once(['e', 'E'])?;
+    let (whole, fraction) = mantissa.split_once(['.', ',']).unwrap_or((mantissa, ""));
+    let (kept, rest) = fraction.split_at_checked(exponent.parse().ok()?)?;
+    digits(format!("{whole}{kept}").as_bytes(), 10).filter(|_| rest.bytes().all(|byte| byte == b'0'))
 }
 
 /// `512.0` and `512,00` are 512. Three zeros stay if they could be a group of thousands.
@@ -123,6 +159,8 @@ mod tests {
             ("512.0", b',', 512),
             ("4096.000", b',', 4096),
             ("1.024,00", b';', 1024),
+            ("9.95328E+05", b',', 995_328),
+            ("5.120000e+02", b',', 512),
             ("+7", b',', 7),
             ("18446744073709551615", b',', u64::MAX),
         ] {

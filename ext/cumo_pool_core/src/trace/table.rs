@@ -15,6 +15,8 @@ pub(super) struct Table<R> {
     pub header: Header,
     parser: csv::Reader<BufReader<Lines<R>>>,
     row: ByteRecord,
+    /// The line after the previous row.
+    previous_end: u64,
     cut_off: bool,
 }
 
@@ -28,7 +30,7 @@ impl<R: Read> Table<R> {
             .delimiter(header.delimiter)
             .buffer_capacity(BUFFER_BYTES)
             .from_reader(input);
-        Ok(Self { header, parser, row: ByteRecord::new(), cut_off: false })
+        Ok(Self { header, parser, row: ByteRecord::new(), previous_end: 0, cut_off: false })
     }
 
     /// Whether the input ended in the middle of a row, which was left out.
@@ -40,13 +42,13 @@ impl<R: Read> Table<R> {
     #[inline]
     pub fn next<T>(&mut self, parse: impl Fn(&Self) -> Result<T, TraceError>) -> Result<Option<T>, TraceError> {
         while self.advance()? {
-            if self.is_comment() {
-                continue;
-            }
             if self.is_unterminated() && self.line_ends_in_row() > 0 {
                 return Err(TraceError::OpenQuote { line: self.line() });
             }
-            // Rows that hold no data are rare, so they are looked for only among those that fail.
+            if self.is_comment() || self.is_total() {
+                continue;
+            }
+            // Other rows without data are looked for only among those that fail, which is faster.
             match parse(self).and_then(|value| self.check_width().map(|()| value)) {
                 Ok(value) => return Ok(Some(value)),
                 Err(_) if self.is_blank() || self.repeats_header() => {}
@@ -63,7 +65,7 @@ impl<R: Read> Table<R> {
         self.next_line() - u64::from(!self.is_unterminated()) - self.line_ends_in_row()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn text(&self, column: Column) -> Option<&[u8]> {
         self.row.get(self.header.position(column)?).map(cell::trim)
     }
@@ -88,8 +90,8 @@ impl<R: Read> Table<R> {
     }
 
     fn advance(&mut self) -> Result<bool, TraceError> {
-        let line = self.next_line();
-        self.parser.get_mut().get_mut().start_row(line);
+        self.previous_end = self.next_line();
+        self.parser.get_mut().get_mut().start_row(self.previous_end);
         self.parser.read_byte_record(&mut self.row).map_err(|error| match error.into_kind() {
             csv::ErrorKind::Io(error) => error.into(),
             other => TraceError::Io(std::io::Error::other(format!("{other:?}"))),
@@ -101,6 +103,10 @@ impl<R: Read> Table<R> {
     }
 
     fn line_ends_in_row(&self) -> u64 {
+        // A row that moved the parser on by just its own line end holds none.
+        if self.next_line() - self.previous_end == u64::from(!self.is_unterminated()) {
+            return 0;
+        }
         memchr::memchr_iter(b'\n', self.row.as_slice()).count() as u64
     }
 
@@ -122,10 +128,20 @@ impl<R: Read> Table<R> {
         }
     }
 
-    /// A `#` in front of a full row of lifetimes is part of its id.
+    /// A `#` may also start an id or a spreadsheet's `#REF!`, so a full row needs a space after it.
     fn is_comment(&self) -> bool {
-        self.row.as_slice().starts_with(b"#")
-            && (self.header.format == super::Format::Log || self.number(Column::Size).is_err())
+        match self.row.as_slice() {
+            [b'#', b' ', ..] => true,
+            [b'#', ..] => self.row.len() < self.header.width,
+            _ => false,
+        }
+    }
+
+    /// A spreadsheet's row of sums, which in a table of lifetimes would read as one more block.
+    fn is_total(&self) -> bool {
+        let first @ [b'A'..=b'z', ..] = cell::trim(&self.row[0]) else { return false };
+        let label = first.strip_suffix(b":").unwrap_or(first);
+        ["total", "totals", "grand total"].iter().any(|name| label.eq_ignore_ascii_case(name.as_bytes()))
     }
 
     fn is_blank(&self) -> bool {

@@ -1,0 +1,44 @@
+# frozen_string_literal: true
+
+module CumoPool
+  # Numbers and tables for people to read.
+  module Text
+    UNITS = %w[B KiB MiB GiB TiB PiB EiB].freeze
+
+    module_function
+
+    def bytes(number)
+      unit = [(number.bit_length - 1) / 10, 0].max
+      return "#{number} B" if unit.zero?
+
+      value = number.fdiv(1024**unit)
+      "#{format(value < 10 ? "%.2f" : "%.1f", value).sub(/\.?0+\z/, "")} #{UNITS[unit]}"
+    end
+
+    def count(number, noun = nil)
+      digits = number.to_s.gsub(/\B(?=(\d{3})+\z)/, ",")
+      noun ? "#{digits} #{noun}#{"s" unless number == 1}" : digits
+    end
+
+    def duration(seconds)
+      seconds < 1 ? format("%.1f ms", seconds * 1000) : format("%.2f s", seconds)
+    end
+
+    # Valid UTF-8 with no control characters, whatever the encoding of a file name or a label.
+    def printable(text)
+      utf8 = text.dup.force_encoding(Encoding::UTF_8)
+      utf8 = text.encode(Encoding::UTF_8, invalid: :replace, undef: :replace).scrub unless utf8.valid_encoding?
+      utf8.gsub(/[[:cntrl:]]/, " ")
+    end
+
+    # Lines up the cells: to the right in the columns that +right+ lists, else to the left.
+    def table(rows, right: [], indent: "")
+      widths = rows.transpose.map { |column| column.map(&:size).max }
+      rows.map do |row|
+        cells = row.each_with_index.map { |cell, i| right.include?(i) ? cell.rjust(widths[i]) : cell.ljust(widths[i]) }
+        "#{indent}#{cells.join("  ").rstrip}\n"
+      end.join
+    end
+  end
+  private_constant :Text
+end

@@ -1,0 +1,8 @@
+# frozen_string_literal: true
+
+require_relative "gpu_helper"
+require_relative "../insight/leak_report"
+
+class GpuLeakReportTest < GpuTest
+  include LeakReport
+end

@@ -1,0 +1,69 @@
+# frozen_string_literal: true
+
+require_relative "../test_helper"
+
+class ProfileTest < CumoPoolTest
+  def test_it_tells_referenced_memory_from_garbage_by_line
+    kept = []
+    line = __LINE__
+    profile = CumoPool.profile do
+      garbage { 3.times { CumoPool.allocate(MIB) } }
+      2.times { kept << CumoPool.allocate(1000) }
+      CumoPool.allocate(500).free
+      :done
+    end
+    assert_equal [3, 4, 2].map { [File.realpath(__FILE__), line + _1] }, profile.lines.map { [_1.path, _1.lineno] }
+    columns = %i[allocations bytes referenced_bytes]
+    assert_equal [[2, 2000, 2000], [1, 500, 0], [3, 3 * MIB, 0]], profile.lines.map { _1.to_h.values_at(*columns) }
+    assert_equal [:done, 6, 2000], [profile.value, profile.allocations, profile.to_h[:referenced_bytes]]
+    assert_match(/^ +1\.95 KiB .* \S*profile_test\.rb:#{line + 3}$/, profile.to_s.lines[1])
+  end
+
+  def test_garbage_at_the_peak_and_at_the_end
+    [true, false].each do |cumo|
+      figures = in_child(<<~RUBY, cumo: true)
+        make = ->(bytes) { #{cumo} ? cumo_array(bytes) : CumoPool.allocate(bytes) }
+        GC.disable
+        kept = nil
+        profile = CumoPool.profile do
+          kept = make[MIB]
+          garbage { 4.times { make[MIB] } }
+          GC.start
+          garbage { make[2 * MIB] }
+        end
+        profile.to_h.values_at(:peak_bytes, :peak_garbage_bytes, :referenced_bytes, :garbage_bytes)
+      RUBY
+      assert_equal [5 * MIB, 4 * MIB, MIB, 2 * MIB], figures
+    end
+  end
+
+  def test_profiles_nest_and_see_other_threads
+    inner = nil
+    outer = CumoPool.profile do
+      Thread.new { CumoPool.allocate(0) }.join
+      inner = CumoPool.profile { CumoPool.allocate(7) }
+    end
+    assert_equal [[2, 7], [1, 7]], [outer, inner].map { [_1.allocations, _1.bytes] }
+  end
+
+  def test_an_exception_ends_the_profile
+    assert_raises(IOError) { CumoPool.profile { @kept = CumoPool.allocate(1) and raise IOError } }
+    error = assert_raises(Cumo::CUDA::OutOfMemoryError) { CumoPool.allocate(1 << 50) }
+    refute_includes error.message, __FILE__
+    assert_raises(ArgumentError) { CumoPool.profile }
+  end
+
+  def test_it_works_under_gc_stress_with_the_pool_off_and_in_a_ractor
+    assert_equal [20, 100], in_child(<<~RUBY, cumo: true)
+      Warning[:experimental] = false
+      memory_pool.disable
+      stressed = CumoPool.profile do
+        GC.stress = true
+        20.times { cumo_array(KIB) }
+        GC.stress = false
+      end
+      ractor = Ractor.new { CumoPool.profile { CumoPool.allocate(100) }.tap(&:to_s).bytes }
+      [stressed.allocations, ractor.respond_to?(:value) ? ractor.value : ractor.take]
+    RUBY
+  end
+end

@@ -1,0 +1,63 @@
+# frozen_string_literal: true
+
+require_relative "../test_helper"
+require_relative "leak_report"
+
+class RunTest < CumoPoolTest
+  include LeakReport
+
+  def test_the_program_sees_what_it_would_under_ruby
+    write("my app.rb", 'p [$0 == __FILE__, $0, ARGV, ENV.key?("CUMO_POOL_RUN_REPORT"), defined?(JSON), DATA.read]' \
+                       "\n__END__\nend")
+    result = cumo_pool("run", "--report=out.html", "my app.rb", "--report", "-h", "a b")
+    assert_equal %([true, "my app.rb", ["--report", "-h", "a b"], false, nil, "end"]\n), result.stdout
+    assert_equal "my app.rb --report -h a b", page_data("out.html")["title"]
+  end
+
+  def test_the_summary_follows_the_programs_own_exit_handlers
+    write("app.rb", "at_exit { $kept = CumoPool.allocate(3 << 20) }; exit 7")
+    result = cumo_pool("run", "app.rb")
+    assert_equal 7, result.status.exitstatus
+    assert_match(/used +3 MiB/, result.stderr)
+  end
+
+  def test_a_program_that_raises_still_gets_its_report
+    write("app.rb", 'Dir.chdir("/"); $kept = CumoPool.allocate(4096); raise "boom"')
+    result = cumo_pool("run", "--report", "out.html", "app.rb")
+    assert_equal 1, result.status.exitstatus
+    assert_equal "The program ended with RuntimeError: boom", page_data("out.html")["alarm"].lines.first.strip
+  end
+
+  def test_a_signal_stays_a_signal
+    write("app.rb", 'Process.kill("TERM", Process.pid); sleep')
+    result = cumo_pool("run", "app.rb")
+    assert_equal Signal.list["TERM"], result.status.termsig
+    assert_includes result.stderr, "reserved"
+  end
+
+  def test_a_forked_child_prints_no_summary
+    write("app.rb", "Process.wait(fork { CumoPool.allocate(1) })")
+    assert_equal 1, cumo_pool("run", "--report", "out.html", "app.rb", driver: :host).stderr.scan("cumo_pool on").size
+  end
+
+  def test_a_report_that_cannot_be_written_leaves_the_exit_status_alone
+    write("app.rb", "exit 0")
+    result = cumo_pool("run", "--report", "/dev/full", "app.rb")
+    assert_predicate result.status, :success?
+    assert_includes result.stderr, "No space left"
+  end
+
+  def test_mistakes_are_caught_before_the_program_runs
+    write("app.rb", 'puts "ran"')
+    {
+      %w[absent.rb] => "cannot read absent.rb: No such file",
+      %w[--report nowhere/out.html app.rb] => "its folder does not exist",
+      %w[--report app.rb app.rb] => "it is the input",
+      [] => "a script is needed"
+    }.each do |arguments, message|
+      result = cumo_pool("run", *arguments)
+      assert_equal [2, ""], [result.status.exitstatus, result.stdout]
+      assert_includes result.stderr, message
+    end
+  end
+end
