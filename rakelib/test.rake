@@ -27,6 +27,9 @@ namespace :test do
     abort unless TestSupport::CumoSuite.new(checkout, **options).run
   end
 
+  desc "Call the public API while checking it against sig/"
+  task(signatures: :compile) { ruby "test/signature_check.rb" }
+
   desc "Install the built gem, and the last commit by its git URL, outside the checkout and run both"
   task(:install) { ruby "test/install_check.rb" }
 end

@@ -30,7 +30,6 @@
 
 abort "test/gpu runs apart from the other tests: use rake test:gpu" if defined?(GpuTest)
 
-require "fiddle"
 require "minitest/autorun"
 require_relative "support/child"
 require_relative "support/helpers"
@@ -38,12 +37,7 @@ require_relative "support/helpers"
 class CumoPoolTest < Minitest::Test
   include TestSupport::Child
   include TestSupport::Helpers
-
-  # The loader answers later requests for these names with the library that is already open, so
-  # the real driver stays shut here. The environment does the same for any process started from here.
-  FAKE_DRIVER = Fiddle::Handle.new(File.join(TestSupport::Builds.driver, "libcuda.so.1"), Fiddle::RTLD_NOW)
-  ENV.update(new("environment").child_env(driver: :host))
 end
 
-$LOAD_PATH.unshift(TestSupport::Child::LIB)
+TestSupport::Child.confine(:host)
 require "cumo_pool"

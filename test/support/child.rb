@@ -1,5 +1,6 @@
 # frozen_string_literal: true
 
+require "fiddle"
 require "rbconfig"
 require "tmpdir"
 require_relative "builds"
@@ -16,6 +17,14 @@ module TestSupport
     FAKE_MODES = %i[fake cuda11 stub no_device no_concurrent_access].freeze
     # Only a deadlock takes this long, even on a loaded machine.
     HANG_SECONDS = 180
+
+    # Keeps this process, and any that it starts, from the real driver: the loader answers a later
+    # request for libcuda with the one that is already open. Also puts the gem on the load path.
+    def self.confine(driver)
+      ENV.update(Object.new.extend(self).child_env(driver:))
+      @fake = Fiddle::Handle.new(File.join(Builds.driver, "libcuda.so.1"), Fiddle::RTLD_NOW)
+      $LOAD_PATH.unshift(LIB)
+    end
 
     # The environment that gives a process this driver and this Cumo, and none of the caller's settings.
     def child_env(driver: default_driver, cumo: nil)
