@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 /// Cumo's tests want 1 GiB of garbage to grow the pool by under 256 MiB.
-const BASE_ALLOWANCE: u64 = 192 * MIB;
+const BASE_ALLOWANCE: u64 = 224 * MIB;
 
 /// A minor collection that takes longer than this is slow because of the heap, not noise.
 const CHEAP_COLLECTION: Duration = Duration::from_millis(2);

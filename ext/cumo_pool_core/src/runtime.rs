@@ -200,12 +200,23 @@ impl Runtime {
     /// Allocates from the current device's default pool, or directly while that is off.
     #[inline]
     pub fn allocate(&self, request: Request) -> Result<Block> {
+        self.allocate_as(request, false)
+    }
+
+    /// Like `allocate`. A `scalar` is one value that the host is likely to read and no
+    /// kernel counts into. The pool keeps it on the host, where neither side faults on it.
+    #[inline]
+    pub fn allocate_as(&self, request: Request, scalar: bool) -> Result<Block> {
+        let Request { size, stream, owner } = request;
         self.quarantine.poll();
-        let queue = self.queue(request.stream)?;
+        let queue = self.queue(stream)?;
         let block = if self.settings.is_enabled() {
-            self.reclaiming(|| {
-                self.pools[queue.context.device as usize].allocate_on(&queue, request.size, request.owner)
-            })?
+            let pool = &self.pools[queue.context.device as usize];
+            let class = pool.class_of(size, scalar);
+            match pool.try_allocate(&queue, size, class, owner) {
+                Some(block) => block,
+                None => self.reclaiming(|| pool.allocate_slowly(&queue, size, class, owner))?,
+            }
         } else {
             self.reclaiming(|| self.direct.allocate(request))?
         };
@@ -289,7 +300,7 @@ impl Runtime {
 
     /// Runs `attempt`, and once more after emptying every cache if it ran out of memory.
     /// Call it with no allocator's lock held.
-    #[inline]
+    #[inline(never)]
     pub fn reclaiming<T>(&self, attempt: impl Fn() -> Result<T>) -> Result<T> {
         let mut reclaimed = false;
         loop {

@@ -6,6 +6,7 @@
 
 mod hooks;
 mod library;
+mod scalar;
 
 use crate::process;
 use cumo_pool_core::Backend;
@@ -15,7 +16,8 @@ use magnus::prelude::*;
 use magnus::{Error, RModule, Ruby, function};
 
 /// Returns why not, if the slots could not be rebound; they are then as they were.
-fn rebind() -> Option<String> {
+fn rebind(ruby: &Ruby) -> Option<String> {
+    scalar::find_classes(ruby);
     try_rebind().err()
 }
 

@@ -5,7 +5,7 @@ use super::{Lane, Pool};
 use crate::arena::{Class, Span};
 use crate::size::{self, MAX_BLOCK};
 use crate::source::Placement;
-use crate::{Error, OutOfMemory, Owner, Queue, Refusal, Result, StreamHandle};
+use crate::{Block, Error, OutOfMemory, Owner, Queue, Refusal, Result, StreamHandle};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Its lock also serialises every change to the set of lanes and segments.
@@ -27,16 +27,17 @@ struct Need<'a> {
 
 impl Pool {
     #[cold]
-    pub(super) fn allocate_slowly(&self, queue: &Queue, requested: u64, class: Class, owner: Owner) -> Result<u64> {
+    pub(crate) fn allocate_slowly(&self, queue: &Queue, requested: u64, class: Class, owner: Owner) -> Result<Block> {
+        let block = |address| Block { address, size: size::round(requested), kind: self.kind, queue: *queue };
         if requested == 0 && !self.is_closed() {
-            return Ok(0);
+            return Ok(block(0));
         }
         let mut growth = self.growth.lock();
         if self.is_closed() {
             return Err(Error::Closed("pool"));
         }
         let need = Need { queue, lane: self.lane_for(queue), size: size::round(requested), class, owner };
-        self.satisfy(&mut growth, &need).map_err(|mut error| {
+        self.satisfy(&mut growth, &need).map(block).map_err(|mut error| {
             if let Error::OutOfMemory(details) = &mut error {
                 let stats = self.stats();
                 details.requested = requested;
@@ -113,7 +114,7 @@ impl Pool {
     fn curb(&self, growth: &mut Growth, need: &Need) {
         let (request, reserved) = ((*need.queue, need.size), self.reserved());
         let segment = policy::segment_sizes(need.size, need.class, reserved)[0];
-        let peak = (self.used() + need.size).max(*self.peak_used.lock());
+        let peak = (self.used() + need.size).max(self.peak_used());
         if growth.curb.should_shed(request, segment, reserved, peak) {
             let initial = growth.initial;
             let spared = |queue: &Queue, span: &Span| {
@@ -161,7 +162,13 @@ impl Pool {
         if let Some(limit) = self.limit.filter(|&limit| size > limit - reserved) {
             return Err(OutOfMemory::new(size, Refusal::PoolLimit, limit, reserved).into());
         }
-        let placement = if class == Class::Scalar { Placement::Host } else { Placement::Card };
+        let placement = match class {
+            Class::Scalar => Placement::Host,
+            Class::Tiny if crate::tune("TINY", 0) == 1 => Placement::Anywhere,
+            Class::Tiny if crate::tune("TINY", 0) == 2 => Placement::Host,
+            Class::General if crate::tune("GENERAL", 0) == 1 => Placement::Anywhere,
+            _ => Placement::Card,
+        };
         let address = self.source.acquire(size, queue, placement)?;
         self.directory.add(address, size, lane);
         self.counts.reserved.store(reserved + size, Relaxed);

@@ -1,7 +1,7 @@
 //! One queue's arena behind its lock.
 
 use crate::arena::{Arena, Class};
-use crate::sync::{AtomicU64, Mutex};
+use crate::sync::{AtomicBool, AtomicU64, Mutex};
 use crate::{Owner, Queue};
 use std::collections::HashSet;
 use std::sync::atomic::Ordering::Relaxed;
@@ -37,20 +37,27 @@ pub struct Lane {
     pub used: AtomicU64,
     /// The lane's share of the pool's peak.
     pub ceiling: AtomicU64,
+    /// The lane has stopped sharing the peak; its ceiling is its own highest level.
+    pub racing: AtomicBool,
 }
 
 impl Lane {
     pub fn new(queue: Queue) -> Self {
         let state = State { queue, arena: Arena::new(), lent: HashSet::new(), unsettled: false };
-        Self { state: Mutex::new(state), used: AtomicU64::new(0), ceiling: AtomicU64::new(0) }
+        Self {
+            state: Mutex::new(state),
+            used: AtomicU64::new(0),
+            ceiling: AtomicU64::new(0),
+            racing: AtomicBool::new(false),
+        }
     }
 
-    /// Returns whether the lane is over its ceiling.
+    /// Returns the used bytes.
     #[inline]
-    pub fn publish(&self, state: &State) -> bool {
+    pub fn publish(&self, state: &State) -> u64 {
         let used = state.arena.counters().used;
         self.used.store(used, Relaxed);
-        used > self.ceiling.load(Relaxed)
+        used
     }
 
     #[inline]

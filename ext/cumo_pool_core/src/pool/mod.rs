@@ -44,15 +44,15 @@ pub struct Pool {
     source: Arc<dyn Source>,
     kind: Kind,
     limit: Option<u64>,
-    /// The largest requests of the scalar and the tiny class.
-    class_bounds: [u64; 2],
+    /// Requests up to this size are kept apart. A pool with an initial size serves all from it.
+    tiny_bound: u64,
     birth: Birth,
     closed: AtomicBool,
     /// Never shrinks; a lane without segments is given to the next new queue.
     lanes: boxcar::Vec<Lane>,
     directory: Directory,
     growth: Mutex<Growth>,
-    peak_used: Mutex<u64>,
+    peak: peak::Peak,
     counts: report::Counts,
 }
 
@@ -67,13 +67,13 @@ impl Pool {
             source,
             kind,
             limit,
-            class_bounds: policy::class_bounds(kind, initial_size),
+            tiny_bound: if initial_size > 0 { 0 } else { GRAIN },
             birth: Birth::now(),
             closed: AtomicBool::new(false),
             lanes: boxcar::Vec::new(),
             directory: Directory::new(),
             growth: Mutex::default(),
-            peak_used: Mutex::new(0),
+            peak: peak::Peak::default(),
             counts: report::Counts::default(),
         };
         if initial_size > 0 {
@@ -105,21 +105,23 @@ impl Pool {
         self.birth.check(NAME)
     }
 
-    /// Allocates for a queue that this pool's source has just resolved.
+    /// The class for a request. `scalar` says that it is one value for the host to read.
     #[inline]
-    pub(crate) fn allocate_on(&self, queue: &Queue, requested: u64, owner: Owner) -> Result<Block> {
-        let size = size::round(requested);
-        let class = match self.class_bounds {
-            [_, tiny] if requested > tiny => Class::General,
-            [scalar, _] if requested > scalar => Class::Tiny,
-            _ => Class::Scalar,
-        };
-        let lane = self.lanes.get(self.directory.guess_queue(queue)).filter(|_| (GRAIN..=MAX_BLOCK).contains(&size));
-        let address = match lane.and_then(|lane| self.cut(lane, |state| state.allocate(queue, size, class, owner))) {
-            Some(address) => address,
-            None => self.allocate_slowly(queue, requested, class, owner)?,
-        };
-        Ok(Block { address, size, kind: self.kind, queue: *queue })
+    pub(crate) fn class_of(&self, requested: u64, scalar: bool) -> Class {
+        match scalar {
+            _ if requested > self.tiny_bound => Class::General,
+            true => Class::Scalar,
+            false => Class::Tiny,
+        }
+    }
+
+    /// The warm path, for a queue that this pool's source has just resolved.
+    #[inline]
+    pub(crate) fn try_allocate(&self, queue: &Queue, requested: u64, class: Class, owner: Owner) -> Option<Block> {
+        let size = Some(size::round(requested)).filter(|size| (GRAIN..=MAX_BLOCK).contains(size))?;
+        let lane = self.lanes.get(self.directory.guess_queue(queue))?;
+        let address = self.cut(lane, |state| state.allocate(queue, size, class, owner))?;
+        Some(Block { address, size, kind: self.kind, queue: *queue })
     }
 
     /// Runs a change that may raise a lane's used bytes, and keeps the peak.
@@ -127,10 +129,10 @@ impl Pool {
     fn cut<T>(&self, lane: &Lane, change: impl FnOnce(&mut lane::State) -> T) -> T {
         let mut state = lane.state.lock();
         let result = change(&mut state);
-        let over = lane.publish(&state);
+        let level = lane.publish(&state);
         drop(state);
-        if over {
-            self.update_peak(lane);
+        if level > lane.ceiling.load(Relaxed) {
+            self.update_peak(lane, level);
         }
         result
     }
@@ -168,7 +170,11 @@ impl Allocator for Pool {
     #[inline]
     fn allocate(&self, request: Request) -> Result<Block> {
         self.check_process()?;
-        self.allocate_on(&self.source.queue(request.stream)?, request.size, request.owner)
+        let (queue, class) = (self.source.queue(request.stream)?, self.class_of(request.size, false));
+        match self.try_allocate(&queue, request.size, class, request.owner) {
+            Some(block) => Ok(block),
+            None => self.allocate_slowly(&queue, request.size, class, request.owner),
+        }
     }
 
     #[inline]

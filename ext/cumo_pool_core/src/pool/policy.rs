@@ -1,15 +1,12 @@
 //! How big a segment to buy, and when the pool holds too much. Pure arithmetic.
 
+use crate::Queue;
 use crate::arena::Class;
-use crate::size::{GRAIN, MIB};
-use crate::{Kind, Queue};
+use crate::size::MIB;
 use std::collections::HashSet;
 
 /// The card's large page. The driver rounds to it anyway.
 const PAGE: u64 = 2 * MIB;
-
-/// Managed blocks up to this size stay on the host.
-const SCALAR_BYTES: u64 = 4;
 
 /// A new segment is a sixteenth of what is reserved, within these bounds: few driver
 /// calls, and at most about 6% left uncut.
@@ -32,20 +29,10 @@ pub const SMALL_BLOCK: u64 = MIB;
 /// Bounds the memory of past growth.
 const REMEMBERED_GROWTHS: usize = 4096;
 
-/// The largest requests of the scalar and the tiny class. A pool with an initial size
-/// serves everything from it.
-pub fn class_bounds(kind: Kind, initial_size: u64) -> [u64; 2] {
-    match kind {
-        _ if initial_size > 0 => [0, 0],
-        Kind::Managed => [crate::tune("SCALAR", SCALAR_BYTES), GRAIN],
-        _ => [0, GRAIN],
-    }
-}
-
 /// The sizes to try for a new segment, from the best to the barest.
 pub fn segment_sizes(size: u64, class: Class, reserved: u64) -> Vec<u64> {
     let paged = |size: u64| size.checked_next_multiple_of(PAGE).unwrap_or(size);
-    let target = (reserved / GROWTH_DIVISOR).clamp(crate::tune("MINSEG", MIN_SEGMENT), MAX_SEGMENT);
+    let target = (reserved / GROWTH_DIVISOR).clamp(MIN_SEGMENT, MAX_SEGMENT);
     // A whole number of such blocks, as more of the same size are likely to follow.
     let planned = if class == Class::General { (target / size).max(1) * size } else { PAGE };
     let mut sizes = vec![paged(planned), paged(size), size];

@@ -53,7 +53,7 @@ impl Pool {
             stats.live_blocks += state.arena.live_blocks();
         }
         Stats {
-            peak_used_bytes: stats.used_bytes.max(*self.peak_used.lock()),
+            peak_used_bytes: stats.used_bytes.max(self.peak_used()),
             peak_reserved_bytes: stats.reserved_bytes.max(self.counts.peak_reserved.load(Relaxed)),
             driver_allocations: self.counts.driver_allocations.load(Relaxed),
             driver_frees: self.counts.driver_frees.load(Relaxed),
