@@ -8,6 +8,7 @@ mod allocator;
 mod argument;
 mod attach;
 mod buffer;
+mod c_api;
 mod compose;
 mod error;
 mod gc;
@@ -35,6 +36,7 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     buffer::init(ruby, gem, native)?;
     allocator::init(ruby, native)?;
     compose::init(native)?;
+    c_api::init(ruby, native)?;
     attach::init(native)?;
     route::init(ruby, native)?;
     observe::init(ruby, native)
