@@ -150,7 +150,7 @@ impl Buffer {
         let source = if this.from_default { Source::Default } else { Source::Chosen };
         let inner = &this.inner;
         let block = retrying(ruby, source, |runtime| {
-            gvl::without(|| runtime.reclaiming(|| inner.resize(size, observe::freeing)))
+            gvl::without(|| runtime.reclaiming(|| inner.resize(size, observe::freeing_by_hand)))
         })?;
         observe::allocated(
             Some(ruby),
@@ -178,9 +178,9 @@ impl Buffer {
     }
 
     fn free(ruby: &Ruby, this: &Self) -> Result<(), Error> {
-        let freed = match this.inner.try_free(observe::freeing) {
+        let freed = match this.inner.try_free(observe::freeing_by_hand) {
             Some(freed) => freed,
-            None => gvl::without(|| this.inner.free(observe::freeing))?,
+            None => gvl::without(|| this.inner.free(observe::freeing_by_hand))?,
         };
         this.note_free(&freed);
         freed.map(drop).or_raise(ruby)
