@@ -12,8 +12,8 @@ module CumoPool
       raise TypeError, "size must be an Integer, not #{size.class}" unless size.is_a?(Integer)
       raise ArgumentError, "size must be at least 1 stream, but is #{size}" unless size.positive?
 
-      @streams = Array.new(size) { Stream.new(device: device) }.freeze
-      @main = Stream.new(device: device)
+      @streams = Array.new(size) { Stream.new(device:) }.freeze
+      @main = Stream.new(device:)
       @turn = -1
       @lock = Mutex.new
     end
