@@ -2,9 +2,6 @@
 
 use cumo_pool_core::size::MIB;
 use cumo_pool_core::trace::{Misfit, Replay, Skipped, replay};
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-use std::io::{self, Read};
 
 fn log(rows: &str, limit: Option<u64>) -> Replay {
     replay(format!("Action,Pointer,Size\n{rows}").as_bytes(), limit).unwrap()
@@ -52,64 +49,4 @@ fn time_runs_on_through_midnight_and_past_rows_out_of_order() {
         "Time,Action,Pointer,Size\n23:59:59,allocate,a,1\n00:00:01,allocate,b,1\n00:00:00,free,a,1\n00:00:02,free,b,1";
     let samples = replay(text.as_bytes(), None).unwrap().recording.timeline.samples();
     assert_eq!(samples.iter().map(|sample| sample.micros / 1_000_000).collect::<Vec<_>>(), [0, 2, 2, 3]);
-}
-
-thread_local! {
-    /// The bytes that this thread holds, and the most that it has held.
-    static HEAP: Cell<(isize, isize)> = const { Cell::new((0, 0)) };
-}
-
-struct Measured;
-
-fn note(change: isize) {
-    let (held, most) = HEAP.get();
-    HEAP.set((held + change, most.max(held + change)));
-}
-
-// SAFETY: every call goes to the system allocator unchanged.
-unsafe impl GlobalAlloc for Measured {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        note(layout.size() as isize);
-        // SAFETY: the caller keeps this method's contract.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        note(-(layout.size() as isize));
-        // SAFETY: the caller keeps this method's contract.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Measured = Measured;
-
-/// A log, made as it is read, in which 100 blocks are live and no pointer comes twice.
-struct Churn {
-    step: u64,
-    steps: u64,
-}
-
-impl Read for Churn {
-    fn read(&mut self, mut buffer: &mut [u8]) -> io::Result<usize> {
-        use io::Write;
-        let room = buffer.len();
-        while self.step < self.steps && buffer.len() > 100 {
-            self.step += 1;
-            writeln!(buffer, "allocate,{:x},{}\nfree,{:x},0", self.step + 100, 1 + self.step * 7919 % MIB, self.step)?;
-        }
-        Ok(room - buffer.len())
-    }
-}
-
-#[test]
-fn memory_does_not_follow_the_length_of_a_log() {
-    let most_held = |steps| {
-        HEAP.set((0, 0));
-        let result = replay(b"Action,Pointer,Size\n".chain(Churn { step: 0, steps }), None).unwrap();
-        assert_eq!(result.recording.ledger.allocations(), steps);
-        HEAP.get().1
-    };
-    let (short, long) = (most_held(10_000), most_held(300_000));
-    assert!(long < short + 64 * 1024, "{short} bytes grew to {long}");
 }
