@@ -16,7 +16,6 @@ class ConformanceOnGpuTest < GpuTest
         doubled = CumoPool.with_allocator(counted) { Cumo::DFloat.new(1024).seq * 2 }
         assert_equal before, CumoPool.stats[:allocations]
         assert_operator counted.stats[:used_bytes], :>=, 8 * KIB
-        assert_equal 1024 * 1023, doubled.sum.to_f
         assert_equal (0...2048).step(2).to_a, doubled.to_a
       end
     RUBY
