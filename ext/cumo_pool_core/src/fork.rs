@@ -6,8 +6,7 @@
 use crate::{Error, Result};
 use std::marker::PhantomData;
 use std::ptr;
-use std::sync::Once;
-use std::sync::atomic::{AtomicPtr, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, Ordering};
 
 static FORKS: AtomicU32 = AtomicU32::new(0);
 
@@ -21,9 +20,12 @@ pub struct Birth(u32);
 
 impl Birth {
     pub fn now() -> Self {
-        static WATCH: Once = Once::new();
-        // SAFETY: the handler only touches an atomic, which is safe in a forked child.
-        WATCH.call_once(|| _ = unsafe { libc::pthread_atfork(None, None, Some(count_fork)) });
+        // Not a `Once`, which a fork could catch locked. Counting a fork twice does no harm.
+        static WATCHING: AtomicBool = AtomicBool::new(false);
+        if !WATCHING.load(Ordering::Acquire) {
+            // SAFETY: the handler only touches an atomic, which is safe in a forked child.
+            WATCHING.fetch_or(unsafe { libc::pthread_atfork(None, None, Some(count_fork)) } == 0, Ordering::Release);
+        }
         Self(FORKS.load(Ordering::Relaxed))
     }
 

@@ -1,0 +1,244 @@
+//! The real pool's locking under many schedules: `rake test:model`.
+//!
+//! A deadlock, a panic or a broken invariant fails with the schedule that replays it.
+
+use cumo_pool_core::compose::{Cache, Meter, Router, Shared};
+use cumo_pool_core::driver::Context;
+use cumo_pool_core::size::{KIB, MIB};
+use cumo_pool_core::source::{Placement, SimulatedSource, Source};
+use cumo_pool_core::{
+    Allocator, Block, Error, Kind, Owner, Pool, PoolOptions, Queue, Request, Result, Runtime, Settings, StreamHandle,
+    StreamRef,
+};
+use shuttle::rand::{Rng, thread_rng};
+use shuttle::scheduler::{PctScheduler, RandomScheduler};
+use shuttle::{Config, Runner, thread};
+use std::ops::Range;
+use std::sync::{Arc, Mutex};
+
+const OWNER: Owner = Owner::Native;
+const SCHEDULES: usize = 2000;
+/// PCT finds a bug that needs this many forced switches with a known probability.
+const DEPTH: usize = 3;
+
+fn explore(schedules: usize, program: fn()) {
+    let mut config = Config::new();
+    config.stack_size = MIB as usize;
+    Runner::new(RandomScheduler::new(schedules), config.clone()).run(program);
+    Runner::new(PctScheduler::new(DEPTH, schedules), config).run(program);
+}
+
+fn together(threads: usize, work: impl Fn(usize) + Send + Sync + 'static) {
+    let work = Arc::new(work);
+    let spawn = |index| (work.clone(), index);
+    let handles: Vec<_> = (0..threads).map(spawn).map(|(work, index)| thread::spawn(move || work(index))).collect();
+    handles.into_iter().for_each(|handle| handle.join().unwrap());
+}
+
+#[derive(Default)]
+struct Uses {
+    live: Vec<Range<u64>>,
+    /// Freed blocks whose work may still be queued, and on which stream.
+    pending: Vec<(Range<u64>, usize)>,
+}
+
+/// A card that knows who may still be using each address. Its own lock is not a switch point.
+#[derive(Default)]
+struct Card {
+    memory: SimulatedSource,
+    uses: Mutex<Uses>,
+}
+
+fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
+    a.start < b.end && b.start < a.end
+}
+
+impl Card {
+    fn take(&self, allocator: &dyn Allocator, stream: usize, size: u64) -> Result<Block> {
+        let block = allocator.allocate(Request { size, stream: StreamHandle(stream), owner: OWNER })?;
+        let (range, mut uses) = (block.address..block.address + block.size, self.uses.lock().unwrap());
+        assert!(!uses.live.iter().any(|live| overlap(live, &range)), "two live blocks overlap");
+        let busy = uses.pending.iter().any(|(old, user)| *user != stream && overlap(old, &range));
+        assert!(!busy, "a block crossed streams without a wait");
+        uses.live.push(range);
+        Ok(block)
+    }
+
+    fn give(&self, allocator: &dyn Allocator, block: Block) {
+        let mut uses = self.uses.lock().unwrap();
+        uses.live.retain(|live| live.start != block.address);
+        uses.pending.push((block.address..block.address + block.size, block.queue.stream.0));
+        drop(uses);
+        allocator.free(block.address, OWNER).unwrap();
+    }
+}
+
+impl Source for Card {
+    fn kind(&self) -> Kind {
+        Kind::Device
+    }
+    fn queue(&self, stream: StreamHandle) -> Result<Queue> {
+        self.memory.queue(stream)
+    }
+    fn acquire(&self, size: u64, queue: &Queue, placement: Placement) -> Result<u64> {
+        self.memory.acquire(size, queue, placement)
+    }
+    fn release(&self, address: u64, size: u64, context: &Context) -> Result<()> {
+        let in_use = self.uses.lock().unwrap().live.iter().any(|live| overlap(live, &(address..address + size)));
+        assert!(!in_use, "a segment was released under a live block");
+        self.memory.release(address, size, context)
+    }
+    fn synchronize(&self, _: &Context) -> Result<()> {
+        self.uses.lock().unwrap().pending.clear();
+        thread::sleep(Default::default());
+        Ok(())
+    }
+    fn limit(&self, context: &Context) -> Result<u64> {
+        self.memory.limit(context)
+    }
+    fn reserved(&self, context: &Context) -> u64 {
+        self.memory.reserved(context)
+    }
+}
+
+fn pool(limit: Option<u64>) -> (Arc<Card>, Arc<Pool>) {
+    let card = Arc::new(Card::default());
+    (card.clone(), Arc::new(Pool::new(card, PoolOptions { initial_size: 0, limit }).unwrap()))
+}
+
+/// Three threads allocate on their own streams, free each other's blocks and empty the cache.
+fn churn(card: &Arc<Card>, pool: &Arc<Pool>, allocator: Shared) {
+    let blocks = Arc::new(Mutex::new(Vec::new()));
+    let shared = (card.clone(), pool.clone(), allocator.clone(), blocks.clone());
+    together(3, move |index| {
+        let (card, pool, allocator, blocks) = &shared;
+        for _ in 0..6 {
+            match thread_rng().gen_range(0..10) {
+                0..5 => match card.take(&**allocator, 10 + index, [100, 64 * KIB, MIB][thread_rng().gen_range(0..3)]) {
+                    Ok(block) => blocks.lock().unwrap().push(block),
+                    Err(error) => assert!(error.is_out_of_memory(), "{error}"),
+                },
+                5..8 => {
+                    let block = blocks.lock().unwrap().pop();
+                    block.into_iter().for_each(|block| card.give(&**allocator, block));
+                }
+                8 => allocator.free_all_blocks(None).unwrap(),
+                _ => {
+                    pool.reset_peaks();
+                    let stats = pool.stats();
+                    assert!(stats.used_bytes + stats.free_bytes <= stats.reserved_bytes);
+                    allocator.check().unwrap();
+                }
+            }
+        }
+    });
+    let blocks = std::mem::take(&mut *blocks.lock().unwrap());
+    blocks.into_iter().for_each(|block| card.give(&*allocator, block));
+    allocator.free_all_blocks(None).unwrap();
+    pool.check().unwrap();
+    pool.close().unwrap();
+    assert_eq!(card.reserved(&Context::NONE), 0);
+}
+
+#[test]
+fn streams_share_a_pool() {
+    explore(SCHEDULES, || {
+        let (card, pool) = pool(None);
+        churn(&card, &pool, pool.clone());
+    });
+}
+
+#[test]
+fn streams_borrow_holes_at_the_limit() {
+    explore(SCHEDULES, || {
+        let (card, pool) = pool(Some(2 * MIB));
+        churn(&card, &pool, pool.clone());
+    });
+}
+
+#[test]
+fn building_blocks_share_a_pool_at_its_limit() {
+    explore(SCHEDULES, || {
+        let (card, pool) = pool(Some(4 * MIB));
+        let small = Arc::new(Cache::fixed(pool.clone(), 1, KIB, 1).unwrap());
+        let large = Arc::new(Cache::tree(pool.clone(), MIB, 0.5).unwrap());
+        churn(&card, &pool, Arc::new(Meter::new(Arc::new(Router::segregator(KIB, small, large)))));
+    });
+}
+
+#[test]
+fn a_close_either_refuses_or_leaves_nothing() {
+    explore(SCHEDULES, || {
+        let (card, pool) = pool(None);
+        card.give(&*pool, card.take(&*pool, 10, KIB).unwrap());
+        let shared = (card.clone(), pool.clone());
+        together(3, move |index| match (index, &shared) {
+            (0, (_, pool)) => assert!(matches!(pool.close(), Ok(()) | Err(Error::InUse { .. }))),
+            (_, (card, pool)) => match card.take(&**pool, 9 + index, KIB) {
+                Ok(_) => {}
+                Err(error) => assert!(matches!(error, Error::Closed(_))),
+            },
+        });
+        assert_eq!(pool.is_closed(), card.uses.lock().unwrap().live.is_empty());
+        assert_eq!(pool.is_closed(), card.reserved(&Context::NONE) == 0);
+    });
+}
+
+#[test]
+fn of_two_racing_frees_one_wins() {
+    explore(SCHEDULES, || {
+        let (card, pool) = pool(None);
+        let (address, wins) = (card.take(&*pool, 10, KIB).unwrap().address, Arc::new(Mutex::new(0)));
+        let shared = (pool.clone(), wins.clone());
+        together(2, move |_| {
+            let won = shared.0.free(address, OWNER).is_ok();
+            *shared.1.lock().unwrap() += u32::from(won);
+        });
+        assert_eq!((*wins.lock().unwrap(), pool.stats().used_bytes), (1, 0));
+    });
+}
+
+/// On real host memory, so fewer schedules.
+fn host_runtime() -> &'static Runtime {
+    let settings = Settings::read(|name| match name {
+        "CUMO_MEMORY_POOL_BACKEND" => "host".into(),
+        "CUMO_MEMORY_POOL_LIMIT" => "4MiB".into(),
+        _ => String::new(),
+    });
+    Box::leak(Box::new(Runtime::new(settings.unwrap()).unwrap()))
+}
+
+#[test]
+fn the_limit_holds_while_the_switch_flips() {
+    explore(SCHEDULES / 10, || {
+        let runtime = host_runtime();
+        let reserved = || runtime.pools()[0].source().reserved(&Context::NONE);
+        together(3, move |index| {
+            runtime.settings().set_enabled(index != 1);
+            if let Ok(block) = runtime.allocate(Request::new(3 * MIB / 2, OWNER)) {
+                assert!(reserved() <= 4 * MIB);
+                runtime.free(block.address, OWNER).unwrap();
+            }
+        });
+        runtime.release_caches(None).unwrap();
+        assert_eq!(reserved(), 0);
+    });
+}
+
+#[test]
+fn opposite_copies_a_resize_and_a_free_do_not_deadlock() {
+    explore(SCHEDULES / 10, || {
+        let runtime = host_runtime();
+        let buffers = Arc::new([0, 1].map(|_| runtime.buffer(None, KIB, &StreamRef::NULL).unwrap().0));
+        together(4, move |index| {
+            let outcome = match index {
+                0 | 1 => buffers[index].copy_from(0, &buffers[1 - index], 0, KIB),
+                2 => buffers[0].resize(8 * KIB, drop).map(drop),
+                _ => buffers[1].free(drop).map(drop),
+            };
+            assert!(matches!(outcome, Ok(()) | Err(Error::Freed)));
+        });
+        runtime.release_caches(None).unwrap();
+        assert_eq!(runtime.pools()[0].reserved(), 0);
+    });
+}
