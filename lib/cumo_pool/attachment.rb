@@ -23,11 +23,13 @@ module CumoPool
       end
 
       # Cumo's library is defining its methods, and sets its switch only afterwards. It is loaded by
-      # require_relative, which no hook sees, so watch for the next module body: Cumo's own.
+      # require_relative, which no hook sees, so watch for the next module body: Cumo's own. Another
+      # loader may have none. Watching its return costs Ruby its call caches, so only then.
       def expect_cumo
         return if @tried || @watch
 
-        @watch = TracePoint.new(:class) { attach if cumo_loaded? }
+        by_cumo = caller_locations.any? { _1.path&.end_with?("/cumo.rb") }
+        @watch = TracePoint.new(by_cumo ? :class : :c_return) { attach if cumo_loaded? }
         @watch.enable
       end
 
@@ -41,10 +43,13 @@ module CumoPool
       def attach
         return if @tried
 
-        @tried = true
-        @watch&.disable
-        @failure = (live_blocks_problem || take_over).freeze
-        @attached = @failure.nil?
+        # Half attached, Cumo's own `enable` could switch its pool on over ours.
+        Thread.handle_interrupt(Object => :never) do
+          @tried = true
+          @watch&.disable
+          @failure = (live_blocks_problem || take_over).freeze
+          @attached = @failure.nil?
+        end
         warn "cumo_pool: Cumo stays on its own pool, because #{@failure}" if @failure
       end
 

@@ -67,11 +67,17 @@ pub unsafe extern "C" fn free(pointer: *mut c_void) -> c_uint {
         (Ok(Ok(_)), _) => status::SUCCESS,
         // In a forked child, every block is the parent's.
         (Ok(Err(_)), _) if Driver::get().is_err() => status::SUCCESS,
+        // A double free. At the start of a segment, the real function would free all of it.
+        (Ok(Err(CoreError::UnknownBlock(_))), _) if is_ours(address) => status::INVALID_VALUE,
         // SAFETY: it is not ours, so Cumo had it from the runtime before we attached.
         (Ok(Err(CoreError::UnknownBlock(_))), Some(cumo)) => unsafe { (cumo.cuda_free)(pointer) },
         (Ok(Err(error)), _) => error.status(),
         (Err(_), _) => UNKNOWN,
     }
+}
+
+fn is_ours(address: u64) -> bool {
+    process::started().is_some_and(|runtime| runtime.pools()[0].source().is_process_memory(address))
 }
 
 /// `rb_gc_adjust_memory_usage`.

@@ -39,14 +39,17 @@ impl Driver {
     /// primary context, as the CUDA runtime would do.
     #[inline]
     pub fn current_context(&self) -> Result<Context> {
-        if let Some(get_id) = self.api.cuCtxGetId {
-            let (mut id, last) = (0, LAST.get());
-            // SAFETY: a null context means the current one.
-            if unsafe { get_id(null_mut(), &mut id) } == status::SUCCESS && id == last.id {
-                return Ok(last);
-            }
+        match self.unchanged_context() {
+            Some(context) => Ok(context),
+            None => self.bind_context(),
         }
-        self.bind_context()
+    }
+
+    #[inline]
+    fn unchanged_context(&self) -> Option<Context> {
+        let (get_id, mut id, last) = (self.api.cuCtxGetId?, 0, LAST.get());
+        // SAFETY: a null context means the current one.
+        (unsafe { get_id(null_mut(), &mut id) } == status::SUCCESS && id == last.id).then_some(last)
     }
 
     #[cold]
@@ -77,13 +80,14 @@ impl Driver {
         if handle.is_null() {
             return Ok(None);
         }
-        match self.describe_current(handle) {
+        match self.unchanged_context().map_or_else(|| self.describe_current(handle), Ok) {
             Err(error) if error.status() == status::CONTEXT_IS_DESTROYED => {
                 let reset = self.devices.iter().position(|device| device.primary.get() == Some(&(handle as usize)));
                 reset.map_or(Err(error), |ordinal| self.primary_context(ordinal as u32))
             }
             described => described,
         }
+        .inspect(|&context| LAST.set(context))
         .map(Some)
     }
 
@@ -92,7 +96,7 @@ impl Driver {
         // SAFETY: the out-pointer is a live local.
         unsafe { call!(self, cuCtxGetDevice(&mut device)) }?;
         let device = self.devices.iter().position(|known| known.handle == device).unwrap_or(0) as u32;
-        let id = self.identify_current(handle as usize, self.driver_id(null_mut())?);
+        let id = self.identify_current(handle as usize, self.driver_id(null_mut())?)?;
         Ok(Context { id, device, handle: handle as usize })
     }
 

@@ -10,6 +10,7 @@ macro_rules! call {
 mod api;
 mod context;
 mod event;
+mod leftovers;
 mod memory;
 mod stream;
 mod witness;
@@ -58,6 +59,7 @@ pub struct Driver {
     version: u32,
     devices: Vec<Device>,
     witnesses: witness::Witnesses,
+    leftovers: leftovers::Leftovers,
 }
 
 static DRIVER: OnceLock<Driver> = OnceLock::new();
@@ -82,6 +84,7 @@ impl Driver {
             version: 0,
             devices: Vec::new(),
             witnesses: Default::default(),
+            leftovers: Default::default(),
         };
         let (mut version, mut count) = (0, 0);
         // SAFETY: the out-pointers are live locals.

@@ -1,5 +1,6 @@
 //! Streams. Every handle given here must be live for the length of the call.
 
+use super::leftovers::Handle;
 use super::{Context, Driver};
 use crate::{Queue, Result, StreamHandle};
 use cudarc::driver::sys::{CUstream, CUstream_flags};
@@ -59,9 +60,9 @@ impl Driver {
         Ok(StreamHandle(stream as usize))
     }
 
+    /// Fails only in a forked child. If the driver refuses, it is asked again later.
     pub fn destroy_stream(&self, context: &Context, stream: StreamHandle) -> Result<()> {
-        // SAFETY: the handle is live.
-        self.within(context, || unsafe { call!(self, cuStreamDestroy_v2(stream.raw())) })
+        self.birth.check("CUDA").map(|()| self.discard(context, Handle::Stream(stream.0)))
     }
 
     pub fn synchronize_stream(&self, context: &Context, stream: StreamHandle) -> Result<()> {

@@ -6,6 +6,7 @@
 
 use super::{Driver, status};
 use crate::sync::Mutex;
+use crate::{Error, Result};
 use cudarc::driver::sys::{self, CUpointer_attribute};
 use rustc_hash::FxHashMap;
 use std::ptr::null_mut;
@@ -24,16 +25,16 @@ pub struct Witnesses(Mutex<FxHashMap<usize, Known>>);
 impl Driver {
     /// The id of the current context, whose handle this is. Where the driver has no ids,
     /// the address of the witness serves: it is never unmapped, and so never comes back.
-    pub(super) fn identify_current(&self, handle: usize, driver_id: Option<u64>) -> u64 {
+    pub(super) fn identify_current(&self, handle: usize, driver_id: Option<u64>) -> Result<u64> {
         let mut contexts = self.witnesses.0.lock();
         let same = |known: &&Known| driver_id.map_or_else(|| !self.has_vanished(known), |id| id == known.id);
         if let Some(known) = contexts.get(&handle).filter(same) {
-            return known.id;
+            return Ok(known.id);
         }
-        let witness = self.register_witness();
+        let witness = self.register_witness()?;
         let id = driver_id.or(witness).unwrap_or(handle as u64);
         contexts.insert(handle, Known { id, witness });
-        id
+        Ok(id)
     }
 
     /// Whether the context that had this handle and id is known to be destroyed.
@@ -53,22 +54,24 @@ impl Driver {
     }
 
     /// The page is a mapping of its own, because the driver may keep it from forked children.
-    fn register_witness(&self) -> Option<u64> {
-        let register = self.api.cuMemHostRegister_v2?;
+    /// Fails only for a destroyed context, which a driver without ids reveals no earlier.
+    fn register_witness(&self) -> Result<Option<u64>> {
+        let Some(register) = self.api.cuMemHostRegister_v2 else { return Ok(None) };
         // SAFETY: a new anonymous mapping overlaps nothing, and stays mapped once registered.
         unsafe {
             let size = libc::sysconf(libc::_SC_PAGESIZE) as usize;
             let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
             let page = libc::mmap(null_mut(), size, access, flags, -1, 0);
             if page == libc::MAP_FAILED {
-                return None;
+                return Ok(None);
             }
-            if register(page, size, sys::CU_MEMHOSTREGISTER_PORTABLE) != status::SUCCESS {
+            let code = register(page, size, sys::CU_MEMHOSTREGISTER_PORTABLE);
+            if code != status::SUCCESS {
                 libc::munmap(page, size);
-                return None;
+                return if code == status::CONTEXT_IS_DESTROYED { Err(Error::ContextDestroyed) } else { Ok(None) };
             }
             // A driver that denies a live witness cannot be believed about a dead one.
-            Some(page as u64).filter(|&page| self.look_up(page) == Some(status::SUCCESS))
+            Ok(Some(page as u64).filter(|&page| self.look_up(page) == Some(status::SUCCESS)))
         }
     }
 }

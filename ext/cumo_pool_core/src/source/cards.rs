@@ -25,8 +25,8 @@ struct Ledger {
 }
 
 impl Ledger {
-    fn overlaps(&self, segment: &Segment) -> bool {
-        self.held.range(..segment.address + segment.size).next_back().is_some_and(|(_, &end)| end > segment.address)
+    fn overlaps(&self, address: u64, size: u64) -> bool {
+        self.held.range(..address.saturating_add(size)).next_back().is_some_and(|(_, &end)| end > address)
     }
 }
 
@@ -70,7 +70,7 @@ impl Cards {
             };
             let segment = Segment { address, size, kind, context };
             let mut ledger = self.ledger.lock();
-            if !ledger.overlaps(&segment) {
+            if !ledger.overlaps(address, size) {
                 ledger.held.insert(address, address + size);
                 return Ok(address);
             }
@@ -78,6 +78,10 @@ impl Cards {
             // addresses. Late frees of the old blocks must not hit new ones.
             ledger.strays.push(segment);
         }
+    }
+
+    pub(super) fn holds(&self, address: u64) -> bool {
+        self.ledger.lock().overlaps(address, 1)
     }
 
     pub(super) fn release(&self, segment: Segment) -> Result<()> {
@@ -98,6 +102,7 @@ impl Cards {
 
     /// Offers the strays to the driver again. Their first failure has been reported.
     pub fn release_strays(&self) {
+        self.driver.discard_leftovers();
         let strays = std::mem::take(&mut self.ledger.lock().strays);
         for segment in strays {
             _ = self.give_back(segment);

@@ -57,6 +57,10 @@ impl Source for CudaSource {
         self.cards.release(Segment { address, size, kind: self.kind, context: *context })
     }
 
+    fn is_process_memory(&self, address: u64) -> bool {
+        self.cards.holds(address)
+    }
+
     fn synchronize(&self, context: &Context) -> Result<()> {
         self.cards.driver.synchronize_context(context)
     }

@@ -35,6 +35,11 @@ pub trait Source: Send + Sync {
     /// even on failure.
     fn release(&self, address: u64, size: u64, context: &Context) -> Result<()>;
 
+    /// Whether `address` is inside a segment that any CUDA source of this process has given out.
+    fn is_process_memory(&self, _address: u64) -> bool {
+        false
+    }
+
     /// Waits for all work of `context`.
     fn synchronize(&self, _context: &Context) -> Result<()> {
         Ok(())
