@@ -11,9 +11,9 @@ module CumoPool
       setting = ENV.fetch("CUMO_MEMORY_POOL_TRACE", "")
       return if setting.empty?
 
-      path = File.absolute_path(setting)
+      path = File.absolute_path?(setting) ? setting.b : File.absolute_path(setting.b, Dir.pwd.b)
       pid, owned = ENV.fetch(OWNER, "").b.split(":", 2)
-      child = owned == path.b && pid != Process.pid.to_s
+      child = owned == path && pid != Process.pid.to_s
       ENV[OWNER] = "#{Process.pid}:#{path}" unless child
       Native.trace_process(path, child)
       # The extension flushes at exit too, but a process that dies of a signal never gets that far.
@@ -26,7 +26,7 @@ module CumoPool
   def self.trace(path)
     raise ArgumentError, "CumoPool.trace needs a block" unless block_given?
 
-    id = Native.trace_start(File.absolute_path(path))
+    id = Native.trace_start(File.path(path))
     yield
   ensure
     Native.trace_stop(id) if id

@@ -28,6 +28,22 @@ class RunTest < CumoPoolTest
     assert_equal "The program ended with RuntimeError: boom", page_data("out.html")["alarm"].lines.first.strip
   end
 
+  def test_accented_names_in_the_c_locale
+    Dir.mkdir(path("dé"))
+    write("dé/é.rb", "$kept = CumoPool.allocate(5)")
+    env = { LC_ALL: "C", CUMO_MEMORY_POOL_TRACE: "é.csv" }
+    result = run_command(RbConfig.ruby, EXE, "run", "--report", "é.html", "é.rb", chdir: path("dé"), env:)
+    assert_predicate result.status, :success?, result.stderr
+    assert_equal "é.rb:1", page_data("dé/é.html").dig("lines", 0, "location")
+    assert_equal 5, replay_json("dé/é.csv")["peak_live_bytes"]
+  end
+
+  def test_a_bad_setting_gets_one_line
+    result = cumo_pool("run", write("app.rb", ""), env: { CUMO_MEMORY_POOL_LIMIT: "lots" })
+    assert_equal 2, result.status.exitstatus
+    assert_match(/\Acumo-pool: CUMO_MEMORY_POOL_LIMIT: .*\n\z/, result.stderr)
+  end
+
   def test_a_signal_stays_a_signal
     write("app.rb", 'Process.kill("TERM", Process.pid); sleep')
     result = cumo_pool("run", "app.rb")

@@ -20,12 +20,13 @@ class TraceTest < CumoPoolTest
     assert_match(/\A#{HEADER}#{row["allocate"]}#{row["free"]}\z/, File.read(path("t.csv")))
   end
 
+  # No array is a single value: a log cannot mark those, and they get a segment of their own.
   def test_a_trace_replays_to_the_peaks_of_its_run
     stats = traced(<<~RUBY, cumo: true)
       random = Random.new(1)
       kept = []
       3000.times do
-        array = cumo_array(1 + random.rand(1 << random.rand(23)))
+        array = cumo_array(65 + random.rand(1 << random.rand(23)))
         kept[random.rand(40)] = random.rand(2).zero? ? array : CumoPool.allocate(random.rand(MIB))
       end
       CumoPool.stats

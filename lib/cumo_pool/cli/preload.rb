@@ -1,6 +1,11 @@
 # frozen_string_literal: true
 
-require_relative "../../cumo_pool"
+begin
+  require_relative "../../cumo_pool"
+rescue ArgumentError, LoadError => e
+  $stderr.write("cumo-pool: #{e.message}\n")
+  exit 2
+end
 
 # `cumo-pool run` has Ruby load this file ahead of the user's program.
 module CumoPool

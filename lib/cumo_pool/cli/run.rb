@@ -15,8 +15,8 @@ module CumoPool
         script = arguments.first or misuse("a script is needed")
         naming("read", script) { raise Errno::EISDIR if File.stat(script).directory? } unless script == "-"
         check_output(@report, script) if @report
-        # Absolute, because the program may change directory.
-        environment = { "CUMO_POOL_RUN_REPORT" => @report && File.absolute_path(@report) }
+        # Absolute, because the program may change directory. As bytes, which join in any locale.
+        environment = { "CUMO_POOL_RUN_REPORT" => @report && File.absolute_path(@report.b, Dir.pwd.b) }
         exec(environment, RbConfig.ruby, "-I", LIB, "-r", File.join(__dir__, "preload.rb"), "--", *arguments)
       end
 

@@ -47,7 +47,6 @@ module CumoPool
       def verdict(replay, path)
         return SUCCESS if replay.fits?
 
-        $stdout.flush
         $stderr.write("cumo-pool: #{title(path)}: #{replay.misfit_message}\n")
         NEGATIVE
       end
@@ -62,7 +61,10 @@ module CumoPool
         path = only_path(paths)
         replay = replay(path)
         require "json"
-        puts @json ? JSON.pretty_generate(replay.to_h) : replay.to_s
+        naming("write", "standard output") do
+          puts @json ? JSON.pretty_generate(replay.to_h) : replay.to_s
+          $stdout.flush
+        end
         verdict(replay, path)
       end
 
