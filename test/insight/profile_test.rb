@@ -37,6 +37,21 @@ class ProfileTest < CumoPoolTest
     end
   end
 
+  def test_a_buffer_freed_by_hand_was_never_garbage
+    profile = CumoPool.profile do
+      CumoPool.allocate(MIB).free
+      GC.start
+    end
+    assert_equal [MIB, 0], [profile.peak_bytes, profile.peak_garbage_bytes]
+  end
+
+  def test_frames_in_cumo_are_charged_to_their_caller
+    line, charged = in_child(<<~RUBY, cumo: true)
+      [__LINE__, CumoPool.profile { Cumo::SFloat.zeros(4) + 1 }.lines.map(&:lineno)]
+    RUBY
+    assert_equal [line], charged
+  end
+
   def test_profiles_nest_and_see_other_threads
     inner = nil
     outer = CumoPool.profile do

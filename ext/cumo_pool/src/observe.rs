@@ -90,7 +90,6 @@ pub fn freeing(address: u64) {
 
 /// As [`freeing`], where it is known that the program asked for the free and the GC did not.
 #[inline]
-#[allow(dead_code)]
 pub fn freeing_by_hand(address: u64) {
     if WATCHING.load(Relaxed) {
         record_free(address, true);
