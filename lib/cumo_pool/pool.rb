@@ -3,7 +3,8 @@
 module CumoPool
   # A caching pool of one kind of memory: :managed, :device, :pinned or :host.
   class Pool < Allocator
-    public_class_method :new
+    # Public again. RBS's run-time checks cannot wrap what public_class_method makes.
+    def self.new(...) = super # rubocop:disable Lint/UselessMethodDefinition
 
     attr_reader :kind
 

@@ -73,7 +73,6 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        // SAFETY: the event lives as long as its context, which frees it if this fails.
-        _ = self.driver.within(&self.context, || unsafe { call!(self.driver, cuEventDestroy_v2(self.raw())) });
+        self.driver.destroy_event(&self.context, self.handle);
     }
 }
