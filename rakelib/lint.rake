@@ -9,6 +9,7 @@ namespace :lint do
       sh "cargo", "fmt", "--all", "--check", "--manifest-path", manifest
       sh "cargo", "clippy", "--workspace", "--all-targets", "--manifest-path", manifest, "--", "-D", "warnings"
     end
+    sh(*%w[cargo clippy -p cumo_pool_core --features model-check --test model_check -- -D warnings])
   end
 
   desc "Check the Ruby code with RuboCop"

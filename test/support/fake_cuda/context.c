@@ -179,11 +179,11 @@ EXPORT int cuCtxPopCurrent_v2(context **handle) {
     return SUCCESS;
 }
 
+// The 580 driver answers this even when the current context has been destroyed.
 EXPORT int cuCtxGetDevice(int *ordinal) {
     ENTER();
-    context *current;
-    TRY(named_context(NULL, &current));
-    *ordinal = current->device;
+    if (!top()) return INVALID_CONTEXT;
+    *ordinal = top()->device;
     return SUCCESS;
 }
 
