@@ -9,7 +9,7 @@ use cumo_pool_core::pacer::Collection;
 use cumo_pool_core::{Error as CoreError, OutOfMemory, Result as CoreResult, Runtime};
 use magnus::prelude::*;
 use magnus::{Error, Ruby, Value};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// Other threads can refill the room that a collection made before this one gets it.
 const SHARED_ROUNDS: usize = 4;
@@ -17,6 +17,8 @@ const SHARED_ROUNDS: usize = 4;
 /// While another thread runs finalizers, a collection frees nothing. Wait this long for it.
 const FINALIZER_NAPS: usize = 250;
 const NAP: Duration = Duration::from_millis(1);
+/// After each nap a busy thread may keep the GVL for 100 ms, so a count alone is no bound.
+const LONGEST_WAIT: Duration = Duration::from_secs(2);
 
 /// Which error running out raises. With the pool off, Cumo's users expect `RuntimeError`.
 #[derive(Clone, Copy)]
@@ -67,10 +69,11 @@ fn recover<T>(
     attach::drop_cumo_caches(ruby)?;
     let shared = could_fit && has_company(ruby)?;
     let mut naps = if shared { FINALIZER_NAPS } else { 0 };
+    let deadline = Instant::now() + LONGEST_WAIT;
     for _ in 0..if shared { SHARED_ROUNDS } else { 1 } {
         gc::collect_now(ruby, runtime, Collection::Major)?;
         try_again!();
-        while naps > 0 && gc::is_finalizing(ruby) {
+        while naps > 0 && gc::is_finalizing(ruby) && (naps == FINALIZER_NAPS || Instant::now() < deadline) {
             naps -= 1;
             ruby.thread_sleep(NAP)?;
             try_again!();

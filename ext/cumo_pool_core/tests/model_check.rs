@@ -187,8 +187,8 @@ fn a_close_either_refuses_or_leaves_nothing() {
 #[test]
 fn of_two_racing_frees_one_wins() {
     explore(SCHEDULES, || {
-        let (card, pool) = pool(None);
-        let (address, wins) = (card.take(&*pool, 10, KIB).unwrap().address, Arc::new(Mutex::new(0)));
+        let (_, pool) = pool(None);
+        let (address, wins) = (pool.allocate(Request::new(KIB, OWNER)).unwrap().address, Arc::new(Mutex::new(0)));
         let shared = (pool.clone(), wins.clone());
         together(2, move |_| {
             let won = shared.0.free(address, OWNER).is_ok();

@@ -9,14 +9,17 @@ use cudarc::driver::sys::{self, CUcontext, CUdevice, CUdeviceptr, CUevent, CUstr
 use libloading::Library;
 use std::error::Error as _;
 use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::sync::OnceLock;
 
 /// Installed by the driver. Plain `libcuda.so`, which cudarc tries first, may be the toolkit's stub.
 const LIBRARY: &str = "libcuda.so.1";
 
+static OPENED: OnceLock<Library> = OnceLock::new();
+
 fn open() -> Result<&'static Library> {
     // SAFETY: loading the driver runs only its own initialisers.
     let why = match unsafe { Library::new(LIBRARY) } {
-        Ok(library) => return Ok(Box::leak(Box::new(library))),
+        Ok(library) => return Ok(OPENED.get_or_init(|| library)),
         Err(error) => error.source().map_or_else(|| error.to_string(), ToString::to_string),
     };
     if !why.contains(&format!("{LIBRARY}: cannot open shared object file")) {
