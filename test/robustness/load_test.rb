@@ -22,8 +22,16 @@ class LoadTest < CumoPoolTest
     RUBY
   end
 
+  def test_callers_of_the_c_api_that_run_without_the_gvl
+    under_load(<<~RUBY)
+      require "#{__dir__}/c_table"
+      native = Array.new(3) { |i| Thread.new { Robustness::CTable.new.churn(SEED + i, 1500) } }
+      Program.new(SEED, calm: 1 << 60).run(1500).finish.checks + native.sum(&:value)
+    RUBY
+  end
+
   def test_ractors
-    under_load(<<~RUBY, env: { RUBY_MN_THREADS: "0" })
+    under_load(<<~RUBY)
       Warning[:experimental] = false
       ractors = Array.new(3) { Ractor.new(SEED + _1) { |seed| Program.new(seed).run(2000).finish.checks } }
       ractors.sum { _1.respond_to?(:value) ? _1.value : _1.take }

@@ -32,7 +32,7 @@ class ProcessTest < CumoPoolTest
   def test_after_first_use_a_child_is_refused_and_frees_nothing
     in_child(<<~RUBY, cumo: true, features: ["cumo"])
       #{FORKED}; early = cumo_array(KIB)
-      require "cumo_pool"
+      ["cumo_pool", "#{__dir__}/c_table"].each { require _1 }
       pool, stream = CumoPool::Pool.new(kind: :pinned), CumoPool::Stream.new
       tree = CumoPool::Allocator.tree(pool, max_bytes: MIB, threshold: 0.5)
       array, buffers = Cumo::DFloat.new(4).seq, [CumoPool, pool, tree].map { _1.allocate(4, stream:).write("mine") }
@@ -42,7 +42,8 @@ class ProcessTest < CumoPoolTest
         [-> { cumo_array(KIB) }, -> { CumoPool.allocate(1) }, -> { pool.allocate(1) }, -> { tree.allocate(1) },
          -> { CumoPool::Pool.new(kind: :device) }, -> { CumoPool::Stream.new }, -> { stream.synchronize },
          -> { buffers[0].read }, -> { buffers[1].resize(9) }, -> { buffers[2].zero }, -> { pool.close },
-         -> { pool.stats }, -> { memory_pool.free_all_blocks }, -> { memory_pool.used_bytes }].each do |use|
+         -> { pool.stats }, -> { Robustness::CTable.new.call(:malloc, 1, 1) },
+         -> { memory_pool.free_all_blocks }, -> { memory_pool.used_bytes }].each do |use|
           assert_match(/forked child/, assert_raises(Cumo::CUDA::RuntimeError, use.inspect, &use).message)
         end
         [early, array, buffers[0]].each(&:free)
@@ -99,7 +100,7 @@ class ProcessTest < CumoPoolTest
     "a signal" => "Process.kill(:TERM, $$); sleep" }.each do |how, last|
     define_method("test_leaving_by_#{how.tr(" ", "_")}_is_silent_with_live_blocks_and_running_threads") do
       result = run_ruby(<<~RUBY, cumo: { streams: true }, features: %W[cumo cumo_pool #{__dir__}/program.rb])
-        $programs = Array.new(3) { Robustness::Program.new(_1) }
+        $programs = Array.new(3) { Robustness::Program.new(_1, calm: 100) }
         $programs.each { |program| Thread.new { program.run(1 << 30) }.abort_on_exception = true }
         sleep 0.01 until $programs.all? { _1.operations > 500 }
         #{last}

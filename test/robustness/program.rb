@@ -20,18 +20,22 @@ module Robustness
     WEIGHTS = { add_buffer: 240, add_array: 160, release: 360, forget: 20, resize: 30, copy: 30, post: 40, collect: 40,
                 share: 20, change_stream: 8, change_device: 8, flip: 4, change_limit: 4, trim: 2, look: 4 }.freeze
     ACTIONS = WEIGHTS.flat_map { |action, weight| [action] * weight }.freeze
-    LIMITS = [8 * MIB, 24 * MIB, 256 * MIB].freeze
+    # Running out costs several full collections, so a tight limit is rare and lasts until it has done so.
+    TIGHT = 16 * MIB
+    AMPLE = 512 * MIB
     MOST_ITEMS = 48
 
     # `operations` counts allocations, fills, checks, frees and changes of a setting, one each.
     attr_reader :operations, :checks
 
     # Programs with the same mailbox free each other's blocks. Sizes go up to 2**bits, and seldom far beyond.
-    def initialize(seed, allocators: Program.allocators, mailbox: Thread::Queue.new, bits: 15)
+    # One change of the limit in `calm` makes it tight.
+    def initialize(seed, allocators: Program.allocators, mailbox: Thread::Queue.new, bits: 15, calm: 4)
       @random = Random.new(seed)
       @allocators = allocators
       @mailbox = mailbox
       @bits = bits
+      @calm = calm
       @items = []
       change_device(0) # out of Cumo's own context, which other threads do not wait for
       @streams = [nil] + Array.new(2) { CumoPool::Stream.new(device: 0) }
@@ -63,10 +67,10 @@ module Robustness
 
     def step
       __send__(@items.size > MOST_ITEMS ? :release : pick(ACTIONS))
-    rescue Cumo::CUDA::OutOfMemoryError
-      release
-    rescue Cumo::CUDA::RuntimeError => e
+    rescue Cumo::CUDA::OutOfMemoryError, Cumo::CUDA::RuntimeError => e
       raise unless e.message.start_with?("out of memory")
+
+      CumoPool.limit = AMPLE
     end
 
     def pick(list) = list[@random.rand(list.size)]
@@ -185,7 +189,7 @@ module Robustness
     end
 
     def change_limit
-      CumoPool.limit = pick(LIMITS)
+      CumoPool.limit = @random.rand(@calm).zero? ? TIGHT : AMPLE - @random.rand(AMPLE / 2)
       @operations += 1
     end
 

@@ -1,5 +1,6 @@
 # frozen_string_literal: true
 
+require_relative "c_table"
 require_relative "program"
 
 module Robustness
@@ -8,14 +9,15 @@ module Robustness
   class Scenario
     include TestSupport::Helpers
 
-    SCENES = %i[default_pool cumo pools streams building_blocks running_out].freeze
+    SCENES = %i[default_pool cumo pools streams building_blocks c_api running_out].freeze
     LIMIT = 64 * MIB
-    CLEAR = /\(error=\d+\)|out of memory to allocate/
+    CLEAR = /\(error=\d+\)|out of memory to allocate|own pool is out of memory/
 
     def initialize
       @contents = {}.compare_by_identity
       @closables = []
       @byte = 0
+      @after_healing = nil
       CumoPool.limit = LIMIT
     end
 
@@ -77,6 +79,18 @@ module Robustness
       step { allocator.free_all_blocks }
     end
 
+    def c_api
+      table = CTable.new
+      pool = step { table.start(CTable::DEVICE, MIB, 8 * MIB, 2) } or return
+      block = step { table.call(:calloc, pool, 10, 100) }
+      block = (step { table.call(:realloc, pool, block, 2 * MIB) } || block) if block
+      @after_healing = lambda do
+        expect "the contents of a C block", driver.read(block, 1000), "\0" * 1000 if block
+        table.call(:free, pool, block.to_i)
+        table.call(:finalize, pool)
+      end
+    end
+
     def running_out
       kept = make(CumoPool, 20 * MIB)
       drop(make(CumoPool, 30 * MIB))
@@ -89,6 +103,7 @@ module Robustness
       driver.finish
       @contents.each { |memory, bytes| expect("the contents of #{memory.inspect}", head(memory), bytes) if bytes }
       check_invariants
+      @after_healing&.call
       @contents.each_key(&:free)
       @closables.reverse_each(&:close)
       verify_nothing_leaked

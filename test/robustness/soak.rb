@@ -13,12 +13,13 @@ module Robustness
     STEPS = 20_000
     # Small blocks, so that the time goes to the gem and not to copying.
     BITS = 10
+    CALM = 200
     # What malloc and Ruby's heap may wander by. A leak of one byte in four operations exceeds it.
     SLACK = 16 * MIB
 
     def initialize(operations, seed)
       @target = operations
-      shared = { allocators: Program.allocators, mailbox: Thread::Queue.new, bits: BITS }
+      shared = { allocators: Program.allocators, mailbox: Thread::Queue.new, bits: BITS, calm: CALM }
       @programs = Array.new(3) { Program.new(seed + _1, **shared) }
       @rounds = 0
     end
