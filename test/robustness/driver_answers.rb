@@ -28,7 +28,7 @@ module Robustness
       ids: { stream_handle_comes_back: EITHER, stream_ids_differ: true, per_thread_ids_differ: true,
              stream_id_without_context: 0, stream_context_without_context: 0, context_handle_comes_back: EITHER,
              context_ids_differ: true, null_names_the_current_context: true },
-      destroyed_and_current: { still_current: true, id: DESTROYED, device: [0, DESTROYED], allocate: DESTROYED,
+      destroyed_and_current: { still_current: true, id: DESTROYED, device: 0, allocate: DESTROYED,
                                synchronize: DESTROYED, another_pushed: 0, push_and_pop: 0 },
       destroyed_memory: { popped: true, free: INVALID_VALUE, address_comes_back: EITHER },
       reset: { register: 0, id_by_handle: DESTROYED, id: DESTROYED, allocate: DESTROYED, same_handle: true,

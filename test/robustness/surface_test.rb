@@ -57,7 +57,8 @@ class SurfaceTest < CumoPoolTest
     own = (type.singleton_methods - inherited - [:new]).sort.map { signature(_1, type.method(_1)) }
     return own unless type.respond_to?(:new)
 
-    [signature(:new, type.method(:new).source_location ? type.method(:new) : type.instance_method(:initialize)), *own]
+    forwards = type.method(:new).parameters.assoc(:rest)
+    [signature(:new, forwards ? type.instance_method(:initialize) : type.method(:new)), *own]
   end
 
   def signature(name, method)
