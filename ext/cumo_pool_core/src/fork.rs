@@ -14,6 +14,12 @@ extern "C" fn count_fork() {
     FORKS.fetch_add(1, Ordering::Relaxed);
 }
 
+/// Whether this process was forked from one that had used the pool.
+#[inline]
+pub fn is_child() -> bool {
+    FORKS.load(Ordering::Relaxed) > 0
+}
+
 /// The process that made a value. Cheaper to check than a process id.
 #[derive(Debug, Clone, Copy)]
 pub struct Birth(u32);

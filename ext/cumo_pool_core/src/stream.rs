@@ -38,7 +38,7 @@ impl Stream {
     /// Runs `work` with a handle that stays live meanwhile.
     fn pinned<T>(&self, work: impl FnOnce(StreamHandle) -> Result<T>) -> Result<T> {
         Driver::get()?;
-        let _in_use = self.in_use.read_recursive();
+        let _in_use = self.in_use.read();
         work(self.handle()?)
     }
 
