@@ -18,12 +18,12 @@ namespace :test do
     task.options = "--verbose #{ENV.fetch("TESTOPTS", "")}"
   end
 
-  desc "Run a built Cumo checkout's own tests with the gem (STOCK=1 compares; JOBS, ONLY=regexp, TIMEOUT in seconds)"
+  desc "Run a built Cumo checkout's own tests with the gem (STOCK=1, EAGER=1, JOBS, ONLY=regexp, TIMEOUT in seconds)"
   task :cumo, [:checkout] => :compile do |_, arguments|
     require_relative "../test/support/cumo_suite"
     checkout = arguments[:checkout] or abort "Name a built Cumo checkout: rake 'test:cumo[../cumo]'"
     options = { jobs: Integer(ENV.fetch("JOBS", 4)), seconds: Integer(ENV.fetch("TIMEOUT", 480)),
-                stock: ENV["STOCK"] == "1", only: ENV.fetch("ONLY", nil) }
+                modes: [:gem, *%i[stock eager].select { ENV[_1.name.upcase] == "1" }], only: ENV.fetch("ONLY", nil) }
     abort unless TestSupport::CumoSuite.new(checkout, **options).run
   end
 

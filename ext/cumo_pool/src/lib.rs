@@ -30,7 +30,7 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     let native = gem.define_module("Native")?;
     error::init(ruby);
     process::init(ruby, native)?;
-    gc::init(ruby);
+    gc::init(ruby, native)?;
     memory_pool::init(native)?;
     stream::init(ruby, native)?;
     buffer::init(ruby, gem, native)?;

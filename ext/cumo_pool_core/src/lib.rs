@@ -46,8 +46,3 @@ pub use pool::{Pool, PoolOptions, SegmentReport, Stats};
 pub use runtime::{Backend, Runtime};
 pub use settings::Settings;
 pub use stream::{Stream, StreamRef};
-
-/// TUNING ONLY
-pub fn tune(name: &str, default: u64) -> u64 {
-    std::env::var(format!("TUNE_{name}")).ok().and_then(|v| v.parse().ok()).unwrap_or(default)
-}

@@ -203,16 +203,16 @@ impl Runtime {
         self.allocate_as(request, false)
     }
 
-    /// Like `allocate`. A `scalar` is one value that the host is likely to read and no
-    /// kernel counts into. The pool keeps it on the host, where neither side faults on it.
+    /// Like `allocate`. `for_host` says that the host is likely to read the block and no kernel
+    /// counts into it. If it is tiny, the pool keeps it on the host, where neither side faults on it.
     #[inline]
-    pub fn allocate_as(&self, request: Request, scalar: bool) -> Result<Block> {
+    pub fn allocate_as(&self, request: Request, for_host: bool) -> Result<Block> {
         let Request { size, stream, owner } = request;
         self.quarantine.poll();
         let queue = self.queue(stream)?;
         let block = if self.settings.is_enabled() {
             let pool = &self.pools[queue.context.device as usize];
-            let class = pool.class_of(size, scalar);
+            let class = pool.class_of(size, for_host);
             match pool.try_allocate(&queue, size, class, owner) {
                 Some(block) => block,
                 None => self.reclaiming(|| pool.allocate_slowly(&queue, size, class, owner))?,

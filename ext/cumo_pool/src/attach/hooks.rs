@@ -1,6 +1,6 @@
 //! The functions that Cumo calls in place of its three imports.
 
-use super::scalar;
+use super::placement;
 use crate::retry::{Source, retrying};
 use crate::{gc, observe, process, route};
 use cumo_pool_core::driver::{Driver, status};
@@ -31,7 +31,9 @@ fn allocate_array(ruby: &Ruby, size: u64) -> Result<u64, Error> {
     let request = Request { size, stream: StreamHandle(stream), owner: Owner::Cumo };
     let allocator = route::current(ruby);
     let block = match &allocator {
-        None => retrying(ruby, Source::Default, |runtime| Ok(runtime.allocate_as(request, scalar::is_wanted(size))))?,
+        None => {
+            retrying(ruby, Source::Default, |runtime| Ok(runtime.allocate_as(request, placement::is_for_host(size))))?
+        }
         Some(allocator) => retrying(ruby, Source::Chosen, |runtime| Ok(runtime.allocate_from(allocator, request)))?,
     };
     observe::allocated(Some(ruby), &request, &block, allocator.is_none());

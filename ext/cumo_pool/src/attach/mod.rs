@@ -6,7 +6,7 @@
 
 mod hooks;
 mod library;
-mod scalar;
+mod placement;
 
 use crate::process;
 use cumo_pool_core::Backend;
@@ -17,7 +17,7 @@ use magnus::{Error, RModule, Ruby, function};
 
 /// Returns why not, if the slots could not be rebound; they are then as they were.
 fn rebind(ruby: &Ruby) -> Option<String> {
-    scalar::find_classes(ruby);
+    placement::find_classes(ruby);
     try_rebind().err()
 }
 

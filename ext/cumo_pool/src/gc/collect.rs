@@ -46,7 +46,7 @@ pub fn let_ruby_decide() -> Result<(), Error> {
 /// A Ruby method checks for interrupts, and a postponed job discards what they raise.
 /// So a method is called only when no other thread exists to send one.
 pub fn in_job(ruby: &Ruby, collection: Collection) -> Result<(), Error> {
-    if is_alone(ruby) && cumo_pool_core::tune("ALONE", 1) == 1 {
+    if is_alone(ruby) {
         return by_method(ruby, collection);
     }
     if collection == Collection::Major {

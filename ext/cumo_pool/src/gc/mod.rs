@@ -11,8 +11,9 @@ use cumo_pool_core::Runtime;
 use cumo_pool_core::fork::PerProcess;
 use cumo_pool_core::pacer::{Collection, Decision, MIN_ALLOWANCE, Pacer, Reading};
 use cumo_pool_core::sync::Mutex;
-use magnus::{Error, Ruby};
+use magnus::{Error, Object, RModule, Ruby, function};
 use std::ffi::c_void;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 /// The collections that the pool has asked for.
@@ -30,6 +31,9 @@ struct State {
 }
 
 static STATE: PerProcess<Mutex<State>> = PerProcess::new();
+
+/// For tests of other people's code: collect at the first safe point after every allocation.
+static EAGER: AtomicBool = AtomicBool::new(false);
 
 fn with_state<T>(work: impl FnOnce(&mut State) -> T) -> T {
     work(&mut STATE.get_or_init(Mutex::default).lock())
@@ -108,9 +112,16 @@ fn answer_gauge(ruby: &Ruby, runtime: &Runtime) -> Result<(), Error> {
         return collect::let_ruby_decide();
     }
     let (room, majors) = (runtime.room().unwrap_or(u64::MAX), heap::major_count(ruby));
-    let reading =
-        Reading { level: gauge.level(), room, majors, slots: heap::slots(ruby), finalizing: is_finalizing(ruby) };
-    match with_state(|state| state.pacer.decide(reading)) {
+    let reading = Reading {
+        level: gauge.level(),
+        rises: gauge.rises(),
+        room,
+        majors,
+        slots: heap::slots(ruby),
+        finalizing: is_finalizing(ruby),
+    };
+    let eager = EAGER.load(Relaxed).then_some(Decision::Collect(Collection::Minor));
+    match eager.unwrap_or_else(|| with_state(|state| state.pacer.decide(reading))) {
         Decision::Wait(allowance) => gauge.arm(allowance),
         Decision::Collect(_) if is_disabled(ruby) => gauge.arm(MIN_ALLOWANCE),
         Decision::Collect(collection) => {
@@ -162,8 +173,14 @@ mod job {
     }
 }
 
-pub fn init(ruby: &Ruby) {
+fn collect_eagerly() {
+    EAGER.store(true, Relaxed);
+    reconsider();
+}
+
+pub fn init(ruby: &Ruby, native: RModule) -> Result<(), Error> {
     job::register();
     collect::init(ruby);
     heap::init(ruby);
+    native.define_singleton_method("collect_eagerly", function!(collect_eagerly, 0))
 }

@@ -37,15 +37,15 @@ use table::Table;
 /// Blocks of different classes never share a segment, and so never a page.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Class {
-    /// Single values, which the host is likely to read.
-    Scalar,
-    /// Blocks of one grain.
+    /// Blocks of one grain that the host is likely to read.
+    HostKept,
+    /// Other blocks of one grain.
     Tiny,
     General,
 }
 
 impl Class {
-    pub const ALL: [Self; 3] = [Self::Scalar, Self::Tiny, Self::General];
+    pub const ALL: [Self; 3] = [Self::HostKept, Self::Tiny, Self::General];
 }
 
 /// An empty segment that is kept whole serves only requests of at least this part of it.

@@ -162,13 +162,7 @@ impl Pool {
         if let Some(limit) = self.limit.filter(|&limit| size > limit - reserved) {
             return Err(OutOfMemory::new(size, Refusal::PoolLimit, limit, reserved).into());
         }
-        let placement = match class {
-            Class::Scalar => Placement::Host,
-            Class::Tiny if crate::tune("TINY", 0) == 1 => Placement::Anywhere,
-            Class::Tiny if crate::tune("TINY", 0) == 2 => Placement::Host,
-            Class::General if crate::tune("GENERAL", 0) == 1 => Placement::Anywhere,
-            _ => Placement::Card,
-        };
+        let placement = if class == Class::HostKept { Placement::Host } else { Placement::Card };
         let address = self.source.acquire(size, queue, placement)?;
         self.directory.add(address, size, lane);
         self.counts.reserved.store(reserved + size, Relaxed);

@@ -105,12 +105,12 @@ impl Pool {
         self.birth.check(NAME)
     }
 
-    /// The class for a request. `scalar` says that it is one value for the host to read.
+    /// The class for a request. `for_host` says that the host is likely to read it.
     #[inline]
-    pub(crate) fn class_of(&self, requested: u64, scalar: bool) -> Class {
-        match scalar {
+    pub(crate) fn class_of(&self, requested: u64, for_host: bool) -> Class {
+        match for_host {
             _ if requested > self.tiny_bound => Class::General,
-            true => Class::Scalar,
+            true => Class::HostKept,
             false => Class::Tiny,
         }
     }
