@@ -5,16 +5,8 @@ use crate::profile::{Allocation, Extent, Recording, SegmentMap};
 use crate::source::SimulatedSource;
 use crate::{Allocator, Error, Kind, Owner, Pool, PoolOptions, Request, Stats, StreamHandle};
 use std::io::Read;
-use std::panic::resume_unwind;
+use std::slice;
 use std::sync::Arc;
-use std::sync::mpsc::{self, SyncSender};
-use std::{slice, thread};
-
-/// About a millisecond of work, so that handing it over costs little.
-const BATCH_EVENTS: usize = 4096;
-
-/// Enough to ride out a slow read or a growing table, in under 2 MB.
-const WAITING_BATCHES: usize = 8;
 
 const DAY_MICROS: u64 = 24 * 60 * 60 * 1_000_000;
 
@@ -50,35 +42,21 @@ pub struct Replay {
 }
 
 /// Replays `input` on a card of `limit` bytes. For a log, memory follows the live blocks.
-///
-/// The calling thread reads and parses, which is over half of the work, while another drives the pool.
 pub fn replay(input: impl Read, limit: Option<u64>) -> Result<Replay, TraceError> {
     let mut reader = Reader::new(input)?;
-    let player = Player::new(reader.format(), limit).map_err(|error| failure(0, &error))?;
-    let (sender, batches) = mpsc::sync_channel(WAITING_BATCHES);
-    thread::scope(|scope| {
-        let playing = thread::Builder::new().spawn_scoped(scope, || player.play_all(batches.into_iter().flatten()))?;
-        let read = send_all(&mut reader, sender);
-        let mut result = playing.join().unwrap_or_else(|panic| resume_unwind(panic))?;
-        // The reader runs ahead, and what it met past a misfit is no part of the result.
-        if result.misfit.is_none() {
-            read?;
-            result.skipped.cut_off_rows = reader.cut_off().into();
-        }
-        Ok(result)
-    })
-}
-
-/// Sends every event up to the first error, or until the player stops listening.
-fn send_all(reader: &mut Reader<impl Read>, sender: SyncSender<Vec<Event>>) -> Result<(), TraceError> {
-    loop {
-        let mut batch = Vec::with_capacity(BATCH_EVENTS);
-        let read = reader.by_ref().take(BATCH_EVENTS).try_for_each(|event| event.map(|event| batch.push(event)));
-        let last = batch.len() < BATCH_EVENTS;
-        if sender.send(batch).is_err() || last {
-            return read;
+    let mut player = Player::new(reader.format(), limit).map_err(|error| failure(0, &error))?;
+    for event in &mut reader {
+        let event = event?;
+        player.play(event).map_err(|error| failure(event.line, &error))?;
+        if player.result.misfit.is_some() {
+            break;
         }
     }
+    let Player { pool, mut result, .. } = player;
+    result.skipped.cut_off_rows = reader.cut_off().into();
+    result.map = result.recording.map(slice::from_ref(&pool));
+    result.stats = pool.stats();
+    Ok(result)
 }
 
 fn failure(line: u64, error: &Error) -> TraceError {
@@ -107,17 +85,6 @@ impl Player {
         };
         let pool = Arc::new(Pool::new(Arc::new(card), PoolOptions::default())?);
         Ok(Self { pool, used: 0, clock: Clock::default(), result })
-    }
-
-    fn play_all(mut self, events: impl Iterator<Item = Event>) -> Result<Replay, TraceError> {
-        for event in events {
-            self.play(event).map_err(|error| failure(event.line, &error))?;
-            if self.result.misfit.is_some() {
-                break;
-            }
-        }
-        let map = self.result.recording.map(slice::from_ref(&self.pool));
-        Ok(Replay { map, stats: self.pool.stats(), ..self.result })
     }
 
     #[inline]
