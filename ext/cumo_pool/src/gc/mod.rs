@@ -112,14 +112,8 @@ fn answer_gauge(ruby: &Ruby, runtime: &Runtime) -> Result<(), Error> {
         return collect::let_ruby_decide();
     }
     let (room, majors) = (runtime.room().unwrap_or(u64::MAX), heap::major_count(ruby));
-    let reading = Reading {
-        level: gauge.level(),
-        rises: gauge.rises(),
-        room,
-        majors,
-        slots: heap::slots(ruby),
-        finalizing: is_finalizing(ruby),
-    };
+    let reading =
+        Reading { level: gauge.level(), room, majors, slots: heap::slots(ruby), finalizing: is_finalizing(ruby) };
     let eager = EAGER.load(Relaxed).then_some(Decision::Collect(Collection::Minor));
     match eager.unwrap_or_else(|| with_state(|state| state.pacer.decide(reading))) {
         Decision::Wait(allowance) => gauge.arm(allowance),

@@ -6,7 +6,7 @@
 //! for a major one.
 
 use crate::size::MIB;
-use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
 use std::time::Duration;
 
 /// Cumo's tests want 1 GiB of garbage to grow the pool by under 256 MiB.
@@ -21,12 +21,6 @@ const ALLOWANCE_PER_MILLISECOND: u64 = 384 * MIB;
 /// The first collections of any process are slow, and so is a busy machine. So the size of
 /// Ruby's heap must bear the time out: a quarter of a million slots earn nothing.
 const ALLOWANCE_PER_SLOT: u64 = 768;
-
-/// Even a cheap collection is costly after every third array. Once arrays have been that large
-/// for many collections in a row, the allowance holds a dozen. A short phase gains too little.
-const ARRAYS_PER_COLLECTION: u64 = 12;
-const LARGE_ARRAY_STREAK: u32 = 24;
-
 const MAX_ALLOWANCE: u64 = 1536 * MIB;
 
 /// With less room than this, running out is the cheaper signal to collect.
@@ -45,14 +39,12 @@ pub struct Gauge {
     level: AtomicI64,
     alarm: AtomicI64,
     allowance: AtomicI64,
-    rises: AtomicU64,
 }
 
 impl Gauge {
     #[inline]
     pub fn rise(&self, size: u64) {
         self.level.store(self.level().wrapping_add_unsigned(size), Relaxed);
-        self.rises.store(self.rises() + 1, Relaxed);
     }
 
     #[inline]
@@ -65,12 +57,6 @@ impl Gauge {
     #[inline]
     pub fn level(&self) -> i64 {
         self.level.load(Relaxed)
-    }
-
-    /// How many blocks have been allocated.
-    #[inline]
-    pub fn rises(&self) -> u64 {
-        self.rises.load(Relaxed)
     }
 
     #[inline]
@@ -102,7 +88,6 @@ pub enum Decision {
 #[derive(Debug, Clone, Copy)]
 pub struct Reading {
     pub level: i64,
-    pub rises: u64,
     /// Bytes that can still be handed out under the limit.
     pub room: u64,
     /// Ruby's count of major collections, whoever asked for them.
@@ -118,8 +103,7 @@ enum Phase {
     /// The allowance has to be worked out.
     #[default]
     Unarmed,
-    /// At this level and count of rises.
-    Armed(i64, u64),
+    Armed,
     /// A collection began at this level.
     Collected(Collection, i64),
 }
@@ -132,9 +116,6 @@ pub struct Pacer {
     costs: [Duration; 2],
     /// The lowest level after a collection since the last major one: what is known to live.
     floor: i64,
-    /// The mean size of the blocks in the last allowance, and how many in a row were large.
-    block_size: u64,
-    streak: u32,
     majors: u64,
 }
 
@@ -145,12 +126,7 @@ fn above(high: i64, low: i64) -> u64 {
 impl Pacer {
     pub fn decide(&mut self, reading: Reading) -> Decision {
         match self.phase {
-            Phase::Armed(level, rises) => {
-                self.block_size = above(reading.level, level) / reading.rises.saturating_sub(rises).max(1);
-                let large = self.block_size > BASE_ALLOWANCE / ARRAYS_PER_COLLECTION;
-                self.streak = if large { self.streak.saturating_add(1) } else { 0 };
-                return Decision::Collect(Collection::Minor);
-            }
+            Phase::Armed => return Decision::Collect(Collection::Minor),
             Phase::Unarmed => {}
             Phase::Collected(_, before) if reading.finalizing && reading.level < before + self.allowance as i64 => {
                 return Decision::Wait(0);
@@ -169,12 +145,10 @@ impl Pacer {
         }
         let slowness = self.costs[0].min(self.costs[1]).saturating_sub(CHEAP_COLLECTION);
         let by_time = BASE_ALLOWANCE + slowness.as_micros() as u64 * (ALLOWANCE_PER_MILLISECOND / 1000);
-        let by_size =
-            if self.streak >= LARGE_ARRAY_STREAK { self.block_size.saturating_mul(ARRAYS_PER_COLLECTION) } else { 0 };
-        let wanted = by_time.min(reading.slots * ALLOWANCE_PER_SLOT).max(by_size).max(BASE_ALLOWANCE);
+        let wanted = by_time.min(reading.slots * ALLOWANCE_PER_SLOT).max(BASE_ALLOWANCE);
         // The last quarter of the room is for blocks that do not pack perfectly.
         self.allowance = wanted.min(MAX_ALLOWANCE).min(reading.room / 4 * 3).max(MIN_ALLOWANCE);
-        self.phase = Phase::Armed(reading.level, reading.rises);
+        self.phase = Phase::Armed;
         Decision::Wait(self.allowance)
     }
 

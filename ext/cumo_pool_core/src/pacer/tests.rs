@@ -1,13 +1,11 @@
-
 use super::*;
 use crate::size::GIB;
 
-/// A program that allocates blocks of one size under a generational collector.
+/// A program that allocates 1 MiB blocks under a generational collector.
 #[derive(Default)]
 struct Program {
     gauge: Gauge,
     pacer: Pacer,
-    size: u64,
     limit: u64,
     cost: Duration,
     slots: u64,
@@ -26,18 +24,17 @@ enum Fate {
 
 impl Program {
     fn new(limit: u64, milliseconds: u64) -> Self {
-        Self { limit, size: MIB, slots: 2_500_000, cost: Duration::from_millis(milliseconds), ..Self::default() }
+        Self { limit, slots: 2_500_000, cost: Duration::from_millis(milliseconds), ..Self::default() }
     }
 
     fn allocate(&mut self, count: u64, fate: impl Fn(u64) -> Fate) {
         for index in 0..count {
-            self.gauge.rise(self.size);
+            self.gauge.rise(MIB);
             let level = self.gauge.level();
             self.peak = self.peak.max(level as u64);
             if self.gauge.is_ringing() {
                 match self.pacer.decide(Reading {
                     level,
-                    rises: self.gauge.rises(),
                     room: self.limit - level as u64,
                     majors: self.majors,
                     slots: self.slots,
@@ -49,8 +46,8 @@ impl Program {
             }
             match fate(index) {
                 Fate::Lives => {}
-                Fate::DiesYoung => self.young += self.size,
-                Fate::DiesOld => self.old += self.size,
+                Fate::DiesYoung => self.young += MIB,
+                Fate::DiesOld => self.old += MIB,
             }
         }
     }
@@ -87,15 +84,6 @@ fn slow_minors_of_a_small_heap_widen_nothing() {
     let mut program = Program { slots: 50_000, ..Program::new(64 * GIB, 7) };
     program.allocate(10_000, |_| Fate::DiesYoung);
     assert!(program.peak < 256 * MIB);
-}
-
-#[test]
-fn large_arrays_widen_the_allowance_only_in_a_long_run() {
-    let mut program = Program { size: 64 * MIB, ..Program::new(64 * GIB, 0) };
-    program.allocate(80, |_| Fate::DiesYoung);
-    assert!(program.peak <= 384 * MIB, "{}", program.peak);
-    program.allocate(1200, |_| Fate::DiesYoung);
-    assert!(program.peak <= GIB && program.minors < 130, "{}", program.minors);
 }
 
 #[test]
