@@ -62,13 +62,15 @@ impl Driver {
 
     /// Keeps managed memory on the host, mapped for the card, so that neither side faults.
     /// Only a hint, so a failure is ignored.
-    pub fn keep_on_host(&self, address: u64, size: u64, device: u32) {
+    pub fn keep_on_host(&self, address: u64, size: u64, device: u32, stream: StreamHandle) {
         let device = &self.devices[device as usize];
         if let Some(advise) = self.api.cuMemAdvise.filter(|_| device.has_concurrent_managed_access) {
             // SAFETY: the driver validates the range, and no contents change.
             unsafe {
                 advise(address, size as usize, CUmem_advise::CU_MEM_ADVISE_SET_PREFERRED_LOCATION, HOST);
                 advise(address, size as usize, CUmem_advise::CU_MEM_ADVISE_SET_ACCESSED_BY, device.handle);
+                // Without pages yet, the card would fault on its first touch of each.
+                self.api.cuMemPrefetchAsync.map(|prefetch| prefetch(address, size as usize, HOST, stream.raw()));
             }
         }
     }

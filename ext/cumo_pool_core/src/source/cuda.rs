@@ -46,7 +46,7 @@ impl Source for CudaSource {
             let address = self.cards.acquire(self.kind, size, queue.context)?;
             match (self.kind, placement) {
                 (Kind::Managed, Placement::Card) => driver.prefetch(address, size, device, queue.stream),
-                (Kind::Managed, Placement::Host) => driver.keep_on_host(address, size, device),
+                (Kind::Managed, Placement::Host) => driver.keep_on_host(address, size, device, queue.stream),
                 _ => {}
             }
             Ok(address)
