@@ -27,7 +27,7 @@ class CumoSuiteTest < CumoPoolTest
 
   def test_it_reports_counts_and_the_gem_reaches_child_processes
     result = run_suite('def test_child = assert(system(RbConfig.ruby, "-rcumo", "-e", "exit CumoPool.attached?"))')
-    assert_match(/made_up_test.rb +gem +3 tests, .* 0 failures.*; 1 allocations from the gem/, result.stdout)
+    assert_match(%r{made_up_test.rb +1/1 gem +3 tests, .* 0 failures.*; 1 allocations from the gem}, result.stdout)
     assert_predicate result.status, :success?
   end
 

@@ -27,7 +27,9 @@ module Bench
       { "4KiB" => ["expressions.rb", { BYTES: 4 * KIB, ROUNDS: 5000 }],
         "4MiB" => ["expressions.rb", { BYTES: 4 * MIB, ROUNDS: 600 }],
         "64MiB" => ["expressions.rb", { BYTES: 64 * MIB, ROUNDS: 120 }],
-        "scalar-reads" => ["scalar_reads.rb", {}] }.map do |name, (file, settings)|
+        "scalar-reads" => ["host_reads.rb", { READ: "scalar" }],
+        "count-reads" => ["host_reads.rb", { READ: "count" }],
+        "array-reads" => ["host_reads.rb", { READ: "array" }] }.map do |name, (file, settings)|
         new(name, "own", File.join(ROOT, "bench/programs", file), settings, /^result : (.+)/, 0)
       end
     end

@@ -7,7 +7,7 @@ require_relative "gpu_budget"
 module TestSupport
   # Runs the test files of a Cumo checkout, unedited, each in a process of its own.
   class CumoSuite
-    Run = Struct.new(:file, :mode, :log, :status) do
+    Run = Struct.new(:file, :part, :mode, :log, :status) do
       def output = @output ||= File.read(log).scrub
       def summary = output.scan(/^\d+ tests, .*/).last || "no summary (#{status})"
       def allocations = output[/^cumo_pool:.* allocations (\d+)/, 1]&.to_i
@@ -21,9 +21,14 @@ module TestSupport
     LOGS = File.expand_path("../../tmp/cumo_suite", __dir__)
     # cuDNN is optional in Cumo.
     LEFT_OUT_FILES = %w[cudnn_test.rb].freeze
-    # These fault in stock Cumo, which spoils every test after them. The second has a kernel read a
-    # Ruby String, and so faults wherever the card cannot read ordinary host memory.
-    LEFT_OUT_TESTS = "/test_zero_dimensional_view_is_contiguous|marshal_load rejects a malformed stream/"
+    # These fault in stock Cumo, which spoils every test after them. All but the first have a kernel
+    # read a frozen String in place, and so fault wherever the card cannot read ordinary host memory.
+    LEFT_OUT_TESTS = Regexp.union(
+      "test_zero_dimensional_view_is_contiguous", "test: frozen string", "store_binary of a frozen string",
+      "from_binary over a recycled chunk", "marshal_load rejects a malformed stream"
+    )
+    # A file over this size takes minutes, so each job runs a part of its tests.
+    LARGE_FILE = 100_000
     # Fails now and then in stock Cumo, so its result is shown and decides nothing.
     FLAKY_FILES = %w[ractor_test.rb].freeze
 
@@ -33,6 +38,9 @@ module TestSupport
       at_exit { puts "cumo_pool: #{CumoPool.stats.to_a.join(" ")}" if defined?(CumoPool) && CumoPool.attached? }
       $LOADED_FEATURES << "pry.rb" if Gem.find_files("pry.rb").empty?
       CumoPool.const_get(:Native).collect_eagerly if ARGV.shift == "eager"
+      part, parts = ARGV.shift.split("/").map(&:to_i)
+      require "test/unit"
+      Test::Unit::AutoRunner.prepare { |runner| runner.filters << ->(test) { test.name.sum % parts == part - 1 } }
       load($0 = ARGV.shift)
     RUBY
 
@@ -51,16 +59,25 @@ module TestSupport
     # Prints a line per run. True if nothing fails with the gem, but for what also fails in stock Cumo.
     def run
       FileUtils.mkdir_p(LOGS)
-      largest_first = @files.sort_by { -File.size(File.join(@checkout, "test", _1)) }
-      queue = Queue.new(largest_first.product(@modes)).close
+      queue = Queue.new(work).close
       runs = Array.new(@jobs) { Thread.new { drain(queue) } }.flat_map(&:value)
-      failed = runs.group_by(&:file).except(*FLAKY_FILES).select { |_, all| broken?(all) }
+      parts = runs.reject { FLAKY_FILES.include?(_1.file) }.group_by { [_1.file, _1.part] }
+      failed = parts.select { |_, modes| broken?(modes) }
       puts "Logs are in #{LOGS}"
-      puts failed.empty? ? "Cumo's tests pass with the gem." : "Failed: #{failed.keys.join(", ")}"
+      puts failed.empty? ? "Cumo's tests pass with the gem." : "Failed: #{failed.keys.map(&:first).uniq.join(", ")}"
       failed.empty?
     end
 
     private
+
+    # The largest files first.
+    def work
+      sizes = @files.to_h { [_1, File.size(File.join(@checkout, "test", _1))] }
+      sizes.sort_by { |_, size| -size }.flat_map do |file, size|
+        parts = size > LARGE_FILE ? @jobs : 1
+        [file].product((1..parts).map { "#{_1}/#{parts}" }, @modes)
+      end
+    end
 
     def drain(queue)
       runs = []
@@ -70,12 +87,12 @@ module TestSupport
       runs
     end
 
-    def run_file(file, mode)
-      log = File.join(LOGS, "#{file.tr("/", "_")}.#{mode}.log")
-      command = ["timeout", "--kill-after=5", @seconds.to_s, RbConfig.ruby, "-Ilib", "-e", MAIN, mode.name,
-                 File.join(@checkout, "test", file), "--ignore-name=#{LEFT_OUT_TESTS}"]
+    def run_file(file, part, mode)
+      log = File.join(LOGS, "#{file.tr("/", "_")}.#{part.to_i}.#{mode}.log")
+      command = ["timeout", "--kill-after=5", @seconds.to_s, RbConfig.ruby, "-Ilib", "-e", MAIN, mode.name, part,
+                 File.join(@checkout, "test", file), "--ignore-name=/#{LEFT_OUT_TESTS.source}/"]
       pid = Process.spawn(env(mode), *command, chdir: @checkout, in: File::NULL, %i[out err] => [log, "w"])
-      Run.new(file, mode, log, Process.wait2(pid).last)
+      Run.new(file, part, mode, log, Process.wait2(pid).last)
     end
 
     # Some of Cumo's tests start a child, so each job counts as two processes.
@@ -90,7 +107,7 @@ module TestSupport
     def report(run)
       counts = "#{run.allocations} allocations from the gem, #{run.collections} collections" if run.allocations
       origin = counts || "not attached" unless run.mode == :stock
-      puts ["#{run.file.ljust(30)} #{run.mode.name.ljust(5)} #{[run.summary, *origin].join("; ")}",
+      puts ["#{run.file.ljust(30)} #{run.part} #{run.mode.name.ljust(5)} #{[run.summary, *origin].join("; ")}",
             *run.broken_tests.first(10).map { "    #{_1}" }].join("\n")
       $stdout.flush
     end
