@@ -2,7 +2,7 @@
 //!
 //! A deadlock, a panic or a broken invariant fails with the schedule that replays it.
 
-use cumo_pool_core::compose::{Cache, Meter, Router, Shared};
+use cumo_pool_core::compose::{Cache, Locked, Meter, Router, Shared};
 use cumo_pool_core::driver::Context;
 use cumo_pool_core::size::{KIB, MIB};
 use cumo_pool_core::source::{Placement, SimulatedSource, Source};
@@ -195,6 +195,19 @@ fn of_two_racing_frees_one_wins() {
             *shared.1.lock().unwrap() += u32::from(won);
         });
         assert_eq!((*wins.lock().unwrap(), pool.stats().used_bytes), (1, 0));
+    });
+}
+
+#[test]
+fn a_cache_over_a_locked_upstream_does_not_deadlock() {
+    explore(SCHEDULES / 10, || {
+        let pool = Pool::new(Arc::new(SimulatedSource::new()), PoolOptions::default()).unwrap();
+        let cache = Cache::tree(Arc::new(Locked::new(pool)), MIB, 0.0).unwrap();
+        together(2, move |_| {
+            let block = cache.allocate(Request::new(2 * KIB, OWNER)).unwrap();
+            assert_eq!(cache.resize_in_place(block.address, KIB), Some(2 * KIB));
+            cache.free(block.address, OWNER).unwrap();
+        });
     });
 }
 

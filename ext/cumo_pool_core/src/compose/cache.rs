@@ -53,6 +53,9 @@ struct State {
 }
 
 /// Gives its idle blocks back on drop.
+///
+/// The upstream is never called under `state`: its `find_queue` may hold a lock of its own while
+/// `reuse` takes `state`.
 pub struct Cache {
     upstream: Shared,
     policy: Policy,
@@ -160,7 +163,10 @@ impl Allocator for Cache {
     }
 
     fn resize_in_place(&self, address: u64, size: u64) -> Option<u64> {
-        let block = self.state.lock().ok()?.live.note(address).filter(|_| size > 0 && self.accepts(size))?;
+        if size == 0 || !self.accepts(size) {
+            return None;
+        }
+        let block = self.state.lock().ok()?.live.note(address)?;
         if size <= block.size && self.policy.suits(size, &block) {
             return Some(block.size);
         }
