@@ -212,6 +212,28 @@ class CApiTest < CumoPoolTest
     end
   end
 
+  # The retry's first `raise` queues an exception of its own, which must never reach the program.
+  { raise: "victim.raise(IOError)", timeout: "sleep 0.2" }.each do |name, interrupt|
+    define_method("test_a_#{name}_just_as_the_retry_begins_arrives_alone") do
+      short_of_memory(<<~RUBY)
+        require "timeout"
+        victim = Thread.current
+        trace = TracePoint.new(:c_call) do |call|
+          next unless call.method_id == :raise && Thread.current == victim
+
+          trace.disable
+          Thread.new { #{interrupt} }.join
+        end
+        assert_raises(#{name == :raise ? "IOError" : "Timeout::Error"}) do
+          Timeout.timeout(#{name == :raise ? "nil" : 0.1}) { trace.enable; Probe.malloc(DEFAULT, 40 * MIB); sleep }
+        end
+        trace.disable
+        Thread.pass
+        refute Thread.pending_interrupt?
+      RUBY
+    end
+  end
+
   def test_no_timeout_is_lost_among_failing_requests
     probing(<<~RUBY, driver: :host)
       require "timeout"

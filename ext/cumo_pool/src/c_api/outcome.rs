@@ -22,7 +22,7 @@ pub enum Status {
 
 pub enum Failure {
     Reported(Status, String),
-    /// The thread has been killed, which cannot be put off; see `shield`.
+    /// A kill or a `throw` has begun, and cannot be put off; see `shield`.
     Killed(magnus::Error),
 }
 

@@ -11,7 +11,7 @@ use crate::{gc, observe};
 use cumo_pool_core::{Error as CoreError, Result as CoreResult};
 use magnus::error::ErrorType;
 use magnus::prelude::*;
-use magnus::rb_sys::{AsRawValue, protect};
+use magnus::rb_sys::{AsRawValue, FromRawValue, protect, resume_error};
 use magnus::value::Lazy;
 use magnus::{Error, RClass, RHash, Ruby, Value};
 use rb_sys::VALUE;
@@ -32,11 +32,12 @@ static RUBY_HAS_ENDED: AtomicBool = AtomicBool::new(false);
 static DECOY: Lazy<RClass> = Lazy::new(|ruby| {
     ruby.class_class().funcall("new", (ruby.exception_exception(),)).expect("Exception can be subclassed")
 });
-static HOLD_ALL: Lazy<RHash> = Lazy::new(|ruby| mask(ruby, ruby.class_object(), "never"));
-static ADMIT_DECOY: Lazy<RHash> = Lazy::new(|ruby| mask(ruby, ruby.get_inner(&DECOY), "immediate"));
+static HOLD_ALL: Lazy<RHash> = Lazy::new(|ruby| mask(ruby, None));
+static ADMIT_DECOY: Lazy<RHash> = Lazy::new(|ruby| mask(ruby, Some(ruby.get_inner(&DECOY))));
 
-fn mask(ruby: &Ruby, class: RClass, timing: &str) -> RHash {
-    let mask = ruby.hash_from_iter([(class, ruby.sym_new(timing))]);
+fn mask(ruby: &Ruby, admitted: Option<RClass>) -> RHash {
+    let admitted = admitted.map(|class| (class, ruby.sym_new("immediate")));
+    let mask = ruby.hash_from_iter([(ruby.class_object(), ruby.sym_new("never"))].into_iter().chain(admitted));
     mask.freeze();
     mask
 }
@@ -90,7 +91,7 @@ fn give_up(error: CoreError) -> Failure {
     error.into()
 }
 
-/// Nothing is queued, and no other thread can run before the decoy is. Giving up the GVL
+/// Nothing is queued, and no other thread is likely to run before the decoy is. Giving up the GVL
 /// starts a new time slice; Ruby declines if a switch or an interrupt is due already.
 fn decoy_would_be_first(ruby: &Ruby) -> bool {
     unsafe extern "C" fn ran(_: *mut c_void) -> *mut c_void {
@@ -108,38 +109,71 @@ fn enqueue(ruby: &Ruby, exception: Value) -> Result<(), Error> {
     ruby.thread_current().funcall::<_, _, Value>("raise", (exception,)).map(drop)
 }
 
-/// Fails only if the thread was killed while the program held back every `Exception`, and
-/// so the decoy, but not kills. A kill that has begun cannot be queued again.
+/// Fails only if a kill or a `throw` came out in place of the decoy, as neither can be queued again.
 fn shielded(ruby: &Ruby, work: &mut dyn FnMut() -> Result<(), Error>) -> Result<(), Error> {
-    let mut left = handle_interrupt(ruby.get_inner(&HOLD_ALL), &mut || {
-        _ = enqueue(ruby, ruby.get_inner(&DECOY).as_value()).and_then(|()| work());
-    });
-    if left.is_ok() {
-        // The program itself holds interrupts back, the decoy with them.
-        left = handle_interrupt(ruby.get_inner(&ADMIT_DECOY), &mut || ());
+    unsafe extern "C" fn hold(task: VALUE) -> VALUE {
+        // SAFETY: `task` is the closure below, which outlives the call. Nothing here has a destructor.
+        unsafe {
+            (*(task as *mut &mut dyn FnMut() -> Result<(), Error>))().unwrap_or_else(|error| resume_error(error))
+        };
+        rb_sys::Qnil.into()
     }
+
+    /// The decoy is still queued if another interrupt got ahead of it, or the program holds it back.
+    unsafe extern "C" fn remove_decoy(_: VALUE) -> VALUE {
+        // SAFETY: Ruby calls this with the GVL, and nothing here has a destructor when it raises.
+        unsafe {
+            let ruby = Ruby::get_unchecked();
+            let decoy = ruby.get_inner(&DECOY);
+            if !Value::from_raw(rb_sys::rb_errinfo()).is_kind_of(decoy)
+                && let Err(error) = handle_interrupt(ruby.get_inner(&ADMIT_DECOY), &mut || ())
+                && !error.is_kind_of(decoy)
+            {
+                resume_error(error);
+            }
+        }
+        rb_sys::Qnil.into()
+    }
+
+    let (decoy, mut panic) = (ruby.get_inner(&DECOY), None);
+    let mut task: &mut dyn FnMut() -> Result<(), Error> = &mut || {
+        handle_interrupt(ruby.get_inner(&HOLD_ALL), &mut || {
+            panic = catch_unwind(AssertUnwindSafe(|| _ = enqueue(ruby, decoy.as_value()).and_then(|()| work()))).err();
+        })
+    };
+    let task = std::ptr::from_mut(&mut task) as VALUE;
+    // An `ensure`, because only that keeps a `throw` intact while another exception is raised.
+    // SAFETY: neither function lets a panic out, and an exception skips no frame that owns anything.
+    let left = protect(|| unsafe { rb_sys::rb_ensure(Some(hold), task, Some(remove_decoy), 0) });
     // Ruby looks at the queue again only when it is told to.
     ruby.thread_current().wakeup_alive();
-    left.or_else(|error| if matches!(error.error_type(), ErrorType::Jump(_)) { Err(error) } else { Ok(()) })
+    if let Some(panic) = panic {
+        resume_unwind(panic);
+    }
+    match left {
+        Err(error) if !error.is_kind_of(decoy) => match error.value() {
+            Some(exception) => shielded(ruby, &mut || enqueue(ruby, exception)),
+            None => Err(error),
+        },
+        _ => Ok(()),
+    }
 }
 
-/// `Thread.handle_interrupt(mask) { block }`, with no check for interrupts before it.
-fn handle_interrupt(mask: RHash, block: &mut dyn FnMut()) -> Result<(), Error> {
+/// `Thread.handle_interrupt(mask) { block }`, with no check for interrupts before it. The block must not panic.
+fn handle_interrupt(mask: RHash, mut block: &mut dyn FnMut()) -> Result<(), Error> {
     unsafe extern "C" fn call(_: VALUE, task: VALUE, _: c_int, _: *const VALUE, _: VALUE) -> VALUE {
-        // SAFETY: `task` is the closure below, which outlives the call.
+        // SAFETY: `task` is the block, which outlives the call.
         unsafe { (*(task as *mut &mut dyn FnMut()))() };
         rb_sys::Qnil.into()
     }
 
-    let mut panic = None;
-    let mut task: &mut dyn FnMut() = &mut || panic = catch_unwind(AssertUnwindSafe(&mut *block)).err();
-    let task = std::ptr::from_mut(&mut task) as VALUE;
-    // SAFETY: `call` lets no panic out, and an exception skips no frame that owns anything.
-    let left = protect(|| unsafe {
+    let task = std::ptr::from_mut(&mut block) as VALUE;
+    // SAFETY: an exception skips no frame that owns anything.
+    protect(|| unsafe {
         let name = rb_sys::rb_intern(c"handle_interrupt".as_ptr());
         rb_sys::rb_block_call(rb_sys::rb_cThread, name, 1, &mask.as_raw(), Some(call), task)
-    });
-    panic.map_or(left.map(drop), |panic| resume_unwind(panic))
+    })
+    .map(drop)
 }
 
 pub fn init(ruby: &Ruby) {
