@@ -2,6 +2,9 @@
 //!
 //! A deadlock, a panic or a broken invariant fails with the schedule that replays it.
 
+// Not `required-features`: the gem ships without tests, and cargo refuses a manifest that names a missing one.
+#![cfg(feature = "model-check")]
+
 use cumo_pool_core::compose::{Cache, Locked, Meter, Router, Shared};
 use cumo_pool_core::driver::Context;
 use cumo_pool_core::size::{KIB, MIB};
