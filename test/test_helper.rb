@@ -34,6 +34,9 @@ require "minitest/autorun"
 require_relative "support/child"
 require_relative "support/helpers"
 
+# A shell starts background jobs with SIGINT ignored. Children would inherit that, and never see Ctrl-C.
+trap("INT", "DEFAULT")
+
 class CumoPoolTest < Minitest::Test
   include TestSupport::Child
   include TestSupport::Helpers
