@@ -36,7 +36,8 @@ class InstallCheck < Minitest::Test
     assert_empty %w[LICENSE Cargo.lock] - files
     assert_empty files.grep(%r{\A(test|bench|bin|docs|rakelib|tmp|\.)|target/|\.so\z})
 
-    gem_command("install", "--local", "--no-document", package)
+    # A gemrc, such as conda's, would send it to another folder than GEM_HOME.
+    gem_command("install", "--norc", "--local", "--no-document", package)
     assert_works ruby("-e", PROGRAM, cumo: true)
     Gem::Package.new(package).spec.executables.each do |name|
       refute_empty ruby(File.join(@folder, "gems/bin", name), "--help")
