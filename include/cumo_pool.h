@@ -4,8 +4,9 @@
  * table that it returns; the table lasts as long as the process. In a file that must not include
  * ruby.h, define CUMO_POOL_NO_RUBY first, and pass the table in.
  *
- * Every function in the table may be called from any thread. None raises or aborts: a failure is a
- * null pointer or a status, and last_error() explains it. */
+ * Every function in the table may be called from any thread. A failure is a null pointer or a
+ * status, and last_error() explains it. A call that runs out of memory with the GVL collects garbage,
+ * and in rare cases a kill or a Timeout unwinds from it: see "Threads and the GC" in the manual. */
 #ifndef CUMO_POOL_H
 #define CUMO_POOL_H
 

@@ -10,19 +10,15 @@ namespace :bench do
   end
 
   desc "Time Cumo programs on stock Cumo, with tuned GC variables, and with the gem (needs a GPU)"
-  task :cumo, [:folder] do |_task, arguments|
-    run.call("cumo_run") do
-      benchmark = Bench::CumoRun.new(arguments[:folder])
-      Rake::Task[:compile].invoke if benchmark.needs_the_gem?
-      benchmark.call
-    end
+  task :cumo, [:folder] => :compile do |_task, arguments|
+    run.call("cumo_run") { Bench::CumoRun.new(arguments[:folder]).call }
   end
 
   desc "Replay allocation loads through this pool, PyTorch, RMM, cudaMallocAsync and Cumo (needs a GPU)"
-  task(:peers) { run.call("peers_run") { Bench::PeersRun.new.call } }
+  task(peers: :compile) { run.call("peers_run") { Bench::PeersRun.new.call } }
 
   desc "Measure the pool on a simulated card (needs no GPU)"
-  task(:core) { run.call("core_run") { Bench::CoreRun.new.call } }
+  task(core: :compile) { run.call("core_run") { Bench::CoreRun.new.call } }
 
   desc "Make Markdown tables and SVG charts from raw results (files or folders; BENCH_OUT by default)"
   task(:chart) { |_task, arguments| run.call("publication") { Bench::Publication.new(arguments.extras).call } }

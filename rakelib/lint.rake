@@ -12,6 +12,9 @@ namespace :lint do
     sh(*%w[cargo clippy -p cumo_pool_core --features model-check --test model_check -- -D warnings])
   end
 
+  desc "Check the Rust imports against the layers in docs/architecture.md"
+  task(:layers) { ruby "test/layers_test.rb" }
+
   desc "Check the Ruby code with RuboCop"
   task(:ruby) { sh "rubocop" }
 
@@ -22,4 +25,4 @@ namespace :lint do
 end
 
 desc "Run every linter"
-task lint: %w[lint:rust lint:ruby lint:rbs]
+task lint: %w[lint:layers lint:rust lint:ruby lint:rbs]

@@ -23,8 +23,6 @@ module Bench
       @results = Results.new("cumo")
     end
 
-    def needs_the_gem? = @configurations.any?(&:pooled)
-
     def call
       Bench.say @results.machine
       @programs.each { |program| program.missing ? skip(program) : alternate(program) }

@@ -1,14 +1,13 @@
 # frozen_string_literal: true
 
 require_relative "bench"
+require_relative "../../test/support/gpu_budget"
 
 module Bench
   # Holds every measured process to a memory limit, because too much managed memory can hang a card.
   module Limit
     # Room for the largest trace, and far below what a data-centre card has free.
     MOST = 8 * GIB
-    UNITS = { "" => 1, "b" => 1, "kb" => 10**3, "mb" => 10**6, "gb" => 10**9, "tb" => 10**12,
-              "kib" => KIB, "mib" => MIB, "gib" => GIB, "tib" => 1 << 40 }.freeze
 
     module_function
 
@@ -25,11 +24,10 @@ module Bench
     def bytes(text = Bench.option("CUMO_MEMORY_POOL_LIMIT"))
       return MOST if text.to_s.strip.empty?
 
-      match = text.match(/\A\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*\z/i)
-      unit = match && UNITS[match[2].downcase]
-      raise Error, "the benchmarks need CUMO_MEMORY_POOL_LIMIT as a size such as 4GiB, not #{text.inspect}" unless unit
+      size = TestSupport::GpuBudget.bytes(text)
+      raise Error, "the benchmarks need CUMO_MEMORY_POOL_LIMIT as a size such as 4GiB, not #{text.inspect}" unless size
 
-      [(match[1].to_r * unit).to_i, MOST].min
+      [size, MOST].min
     end
   end
 end

@@ -20,7 +20,7 @@ module CumoPool
     def owns?(buffer)
       raise TypeError, "buffer must be a CumoPool::Buffer, not #{buffer.class}" unless buffer.is_a?(Buffer)
 
-      @native.owns?(buffer)
+      Native.owns?(@native, buffer)
     end
 
     # Gives back what it and its upstreams cache, for one stream or for all.

@@ -3,17 +3,9 @@
 module CumoPool
   # Numbers and tables for people to read.
   module Text
-    UNITS = %w[B KiB MiB GiB TiB PiB EiB].freeze
-
     module_function
 
-    def bytes(number)
-      unit = [(number.bit_length - 1) / 10, 0].max
-      return "#{number} B" if unit.zero?
-
-      value = number.fdiv(1024**unit)
-      "#{format(value < 10 ? "%.2f" : "%.1f", value).sub(/\.?0+\z/, "")} #{UNITS[unit]}"
-    end
+    def bytes(number) = Native.format_bytes(number)
 
     def count(number, noun = nil)
       digits = number.to_s.gsub(/\B(?=(\d{3})+\z)/, ",")

@@ -1,7 +1,7 @@
 # frozen_string_literal: true
 
 require_relative "gpu_helper"
-require_relative "../insight/leak_report"
+require_relative "../observe/leak_report"
 
 class GpuLeakReportTest < GpuTest
   include LeakReport

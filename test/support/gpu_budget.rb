@@ -1,11 +1,13 @@
 # frozen_string_literal: true
 
+require "rbconfig"
+
 module TestSupport
   # Managed memory can hang a card, so whatever runs on one shares a fixed budget.
   module GpuBudget
     MOST_MIB = 8192
-    UNITS = { "" => 1, "b" => 1, "kb" => 1e3, "mb" => 1e6, "gb" => 1e9,
-              "kib" => 1 << 10, "mib" => 1 << 20, "gib" => 1 << 30 }.freeze
+    LIB = File.expand_path("../../lib", __dir__)
+    PARSE = 'require "cumo_pool"; print((CumoPool.const_get(:Native).parse_size(ARGV[0]) rescue nil))'
 
     class << self
       # The variables for one of so many processes. They only ever lower what `env` already says.
@@ -16,10 +18,18 @@ module TestSupport
           "MANAGED_CAP_MIB" => (cap / processes).to_s }
       end
 
-      # nil unless the limit is a plain size: a share of an unknown card could be anything.
-      def limit_mib(env)
-        number, unit = env["CUMO_MEMORY_POOL_LIMIT"]&.downcase&.match(/\A\s*(\d+(?:\.\d+)?)\s*([a-z]*)\s*\z/)&.captures
-        (number.to_r * UNITS[unit] / (1 << 20)).ceil if UNITS.key?(unit)
+      def limit_mib(env) = bytes(env["CUMO_MEMORY_POOL_LIMIT"].to_s)&.then { _1.fdiv(1 << 20).ceil }
+
+      # A size as the gem reads it, or nil: a share of an unknown card could be anything. The gem takes its
+      # limit when it loads, so it must not load here before that limit is set.
+      def bytes(text)
+        (@bytes ||= {}).fetch(text) do
+          env = { "CUMO_MEMORY_POOL_LIMIT" => nil, "CUMO_MEMORY_POOL_TRACE" => nil }
+          answer = IO.popen(env, [RbConfig.ruby, "-I", LIB, "-e", PARSE, "--", text], &:read)
+          raise "the gem does not load: run `rake compile`" unless Process.last_status.success?
+
+          @bytes[text] = Integer(answer, exception: false)
+        end
       end
     end
   end

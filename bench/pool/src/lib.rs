@@ -1,7 +1,10 @@
 //! The gem's pool behind `bench/native/peer.h`: the same `Runtime` calls that Cumo's hooks
 //! make, with device memory as the source.
 
-use cumo_pool_core::{Backend, Error, Kind, Limit, Owner, Request, Runtime, Settings, StreamHandle};
+use cumo_pool_core::allocator::{Allocator, Request};
+use cumo_pool_core::base::{Error, Kind, Limit, Owner, StreamHandle};
+use cumo_pool_core::runtime::{Runtime, Settings};
+use cumo_pool_core::source::Backend;
 use std::cell::RefCell;
 use std::ffi::{CString, c_char};
 use std::ptr;
@@ -42,7 +45,7 @@ fn start(limit: u64) -> Result<Runtime, Error> {
     settings.backend = Some(Backend::Cuda);
     settings.kind = Kind::Device;
     settings.set_limit(Limit::Bytes(limit));
-    Runtime::new(settings)
+    Runtime::new(settings.into())
 }
 
 /// # Safety
@@ -53,7 +56,7 @@ pub unsafe extern "C" fn peer_reset(limit: u64) -> bool {
     let old = RUNTIME.swap(ptr::null_mut(), Ordering::AcqRel);
     if !old.is_null() {
         // SAFETY: it came from `Box::into_raw` below, and nothing else is using it.
-        let released = unsafe { Box::from_raw(old) }.release_caches(None);
+        let released = unsafe { Box::from_raw(old) }.caches.empty_all(None);
         if released.map_err(remember).is_err() {
             return false;
         }
@@ -63,18 +66,22 @@ pub unsafe extern "C" fn peer_reset(limit: u64) -> bool {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn peer_allocate(size: u64, stream: usize) -> u64 {
-    let request = Request { size, stream: StreamHandle(stream), owner: owner(stream) };
-    runtime().allocate(request).map_err(remember).map_or(0, |block| block.address)
+    let request = Request::new(size, owner(stream)).on(StreamHandle(stream));
+    runtime().allocate(None, request).map_err(remember).map_or(0, |block| block.address)
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn peer_free(address: u64, _size: u64, stream: usize) -> bool {
-    runtime().free(address, owner(stream)).map_err(remember).is_ok()
+    let freed = match owner(stream) {
+        Owner::Cumo => runtime().free_array(address),
+        owner => runtime().defaults.free(address, owner).map(drop),
+    };
+    freed.map_err(remember).is_ok()
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn peer_counters(counters: &mut PeerCounters) {
-    let stats = runtime().pools()[0].stats();
+    let stats = runtime().defaults.pools()[0].stats();
     counters.peak_reserved_bytes = stats.peak_reserved_bytes;
     counters.driver_calls = (stats.driver_allocations + stats.driver_frees).cast_signed();
 }

@@ -4,21 +4,14 @@
 //! Two rules hold throughout. No Ruby code and no GC runs under a lock, because a GC
 //! frees blocks. No Ruby exception crosses a Rust frame that has anything to drop.
 
-mod allocator;
-mod argument;
+#[forbid(unsafe_code)]
+mod allocate;
 mod attach;
-mod buffer;
 mod c_api;
-mod compose;
-mod error;
+mod classes;
 mod gc;
-mod gvl;
-mod memory_pool;
 mod observe;
-mod process;
-mod retry;
-mod route;
-mod stream;
+mod ruby;
 
 use magnus::{Error, Module, Ruby};
 
@@ -28,16 +21,10 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     unsafe { rb_sys::rb_ext_ractor_safe(true) };
     let gem = ruby.define_module("CumoPool")?;
     let native = gem.define_module("Native")?;
-    error::init(ruby);
-    process::init(ruby, native)?;
+    ruby::init(ruby, native)?;
+    observe::init(native)?;
     gc::init(ruby, native)?;
-    memory_pool::init(native)?;
-    stream::init(ruby, native)?;
-    buffer::init(ruby, gem, native)?;
-    allocator::init(ruby, native)?;
-    compose::init(native)?;
-    c_api::init(ruby, native)?;
+    classes::init(ruby, gem, native)?;
     attach::init(native)?;
-    route::init(ruby, native)?;
-    observe::init(ruby, native)
+    c_api::init(native)
 }

@@ -2,9 +2,8 @@
 //!
 //! `FUZZ_CASES=1000000` runs longer, and `FUZZ_SEED=n` runs other cases.
 
-use cumo_pool_core::Limit;
-use cumo_pool_core::size::parse_limit;
-use cumo_pool_core::trace::{Action, Reader, TraceError, replay};
+use cumo_pool_core::base::{Limit, parse_limit};
+use cumo_pool_core::observe::trace::{Action, Reader, TraceError, replay};
 use fastrand::Rng;
 use std::io::{self, Read};
 

@@ -5,14 +5,13 @@
 // Not `required-features`: the gem ships without tests, and cargo refuses a manifest that names a missing one.
 #![cfg(feature = "model-check")]
 
-use cumo_pool_core::compose::{Cache, Locked, Meter, Router, Shared};
-use cumo_pool_core::driver::Context;
-use cumo_pool_core::size::{KIB, MIB};
+use cumo_pool_core::allocator::{Allocator, Block, Cache, Effort, Locked, Meter, Request, Router, Shared};
+use cumo_pool_core::base::size::{KIB, MIB};
+use cumo_pool_core::base::{Context, Error, Kind, Owner, Queue, Result, StreamHandle};
+use cumo_pool_core::buffer::{Buffer, StreamRef};
+use cumo_pool_core::pool::{Pool, PoolOptions};
+use cumo_pool_core::runtime::{Runtime, Settings};
 use cumo_pool_core::source::{Placement, SimulatedSource, Source};
-use cumo_pool_core::{
-    Allocator, Block, Error, Kind, Owner, Pool, PoolOptions, Queue, Request, Result, Runtime, Settings, StreamHandle,
-    StreamRef,
-};
 use shuttle::rand::{Rng, thread_rng};
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::{Config, Runner, thread};
@@ -58,7 +57,7 @@ fn overlap(a: &Range<u64>, b: &Range<u64>) -> bool {
 
 impl Card {
     fn take(&self, allocator: &dyn Allocator, stream: usize, size: u64) -> Result<Block> {
-        let block = allocator.allocate(Request { size, stream: StreamHandle(stream), owner: OWNER })?;
+        let block = allocator.allocate(Request::new(size, OWNER).on(StreamHandle(stream)))?;
         let (range, mut uses) = (block.address..block.address + block.size, self.uses.lock().unwrap());
         assert!(!uses.live.iter().any(|live| overlap(live, &range)), "two live blocks overlap");
         let busy = uses.pending.iter().any(|(old, user)| *user != stream && overlap(old, &range));
@@ -204,7 +203,7 @@ fn of_two_racing_frees_one_wins() {
 #[test]
 fn a_cache_over_a_locked_upstream_does_not_deadlock() {
     explore(SCHEDULES / 10, || {
-        let pool = Pool::new(Arc::new(SimulatedSource::new()), PoolOptions::default()).unwrap();
+        let pool = Pool::new(Arc::new(SimulatedSource::default()), PoolOptions::default()).unwrap();
         let cache = Cache::tree(Arc::new(Locked::new(pool)), MIB, 0.0).unwrap();
         together(2, move |_| {
             let block = cache.allocate(Request::new(2 * KIB, OWNER)).unwrap();
@@ -215,28 +214,29 @@ fn a_cache_over_a_locked_upstream_does_not_deadlock() {
 }
 
 /// On real host memory, so fewer schedules.
-fn host_runtime() -> &'static Runtime {
+fn host_runtime() -> (&'static Runtime, Arc<Settings>) {
     let settings = Settings::read(|name| match name {
         "CUMO_MEMORY_POOL_BACKEND" => "host".into(),
         "CUMO_MEMORY_POOL_LIMIT" => "4MiB".into(),
         _ => String::new(),
     });
-    Box::leak(Box::new(Runtime::new(settings.unwrap()).unwrap()))
+    let settings = Arc::new(settings.unwrap());
+    (Box::leak(Box::new(Runtime::new(settings.clone()).unwrap())), settings)
 }
 
 #[test]
 fn the_limit_holds_while_the_switch_flips() {
     explore(SCHEDULES / 10, || {
-        let runtime = host_runtime();
-        let reserved = || runtime.pools()[0].source().reserved(&Context::NONE);
+        let (runtime, settings) = host_runtime();
+        let reserved = || runtime.defaults.pools()[0].source().reserved(&Context::NONE);
         together(3, move |index| {
-            runtime.settings().set_enabled(index != 1);
-            if let Ok(block) = runtime.allocate(Request::new(3 * MIB / 2, OWNER)) {
+            settings.set_enabled(index != 1);
+            if let Ok(block) = runtime.allocate(None, Request::new(3 * MIB / 2, OWNER)) {
                 assert!(reserved() <= 4 * MIB);
-                runtime.free(block.address, OWNER).unwrap();
+                runtime.defaults.free(block.address, OWNER).unwrap();
             }
         });
-        runtime.release_caches(None).unwrap();
+        runtime.caches.empty_all(None).unwrap();
         assert_eq!(reserved(), 0);
     });
 }
@@ -244,17 +244,23 @@ fn the_limit_holds_while_the_switch_flips() {
 #[test]
 fn opposite_copies_a_resize_and_a_free_do_not_deadlock() {
     explore(SCHEDULES / 10, || {
-        let runtime = host_runtime();
-        let buffers = Arc::new([0, 1].map(|_| runtime.buffer(None, KIB, &StreamRef::NULL).unwrap().0));
+        let (runtime, _) = host_runtime();
+        let buffers = Arc::new([0, 1].map(|_| {
+            let block = runtime.allocate(None, Request::new(KIB, Owner::Buffer)).unwrap();
+            // SAFETY: the block is host memory, and only the buffer frees it.
+            unsafe {
+                Buffer::new(&runtime.gauge, &runtime.quarantine, runtime.defaults.clone(), block, KIB, StreamRef::NULL)
+            }
+        }));
         together(4, move |index| {
             let outcome = match index {
                 0 | 1 => buffers[index].copy_from(0, &buffers[1 - index], 0, KIB),
-                2 => buffers[0].resize(8 * KIB, drop).map(drop),
+                2 => buffers[0].resize(8 * KIB, Effort::Reclaim, drop).map(drop),
                 _ => buffers[1].free(drop).map(drop),
             };
             assert!(matches!(outcome, Ok(()) | Err(Error::Freed)));
         });
-        runtime.release_caches(None).unwrap();
-        assert_eq!(runtime.pools()[0].reserved(), 0);
+        runtime.caches.empty_all(None).unwrap();
+        assert_eq!(runtime.defaults.pools()[0].reserved(), 0);
     });
 }

@@ -1,7 +1,7 @@
 //! The heap that a replay takes. The count is the whole process's, so this test has a binary to itself.
 
-use cumo_pool_core::size::MIB;
-use cumo_pool_core::trace::replay;
+use cumo_pool_core::base::size::MIB;
+use cumo_pool_core::observe::trace::replay;
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::io::{self, Read};
 use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};

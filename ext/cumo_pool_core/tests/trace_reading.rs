@@ -1,6 +1,6 @@
 //! Traces as people save them, and as they break.
 
-use cumo_pool_core::trace::{Action, MAX_LINE_BYTES, Reader, TraceError, Writer};
+use cumo_pool_core::observe::trace::{Action, MAX_LINE_BYTES, Reader, TraceError, Writer};
 use std::io::{self, Read};
 use std::time::Duration;
 

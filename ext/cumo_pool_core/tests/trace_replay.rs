@@ -1,7 +1,7 @@
 //! Replaying through the real pool.
 
-use cumo_pool_core::size::MIB;
-use cumo_pool_core::trace::{Misfit, Replay, Skipped, replay};
+use cumo_pool_core::base::size::MIB;
+use cumo_pool_core::observe::trace::{Misfit, Replay, Skipped, replay};
 
 fn log(rows: &str, limit: Option<u64>) -> Replay {
     replay(format!("Action,Pointer,Size\n{rows}").as_bytes(), limit).unwrap()

@@ -39,7 +39,7 @@ module CumoPool
       end
 
       def limit_bytes
-        @limit && Native.replay_limit(Text.printable(@limit))
+        @limit && Native.parse_size(Text.printable(@limit))
       rescue ArgumentError => e
         raise Failure, "--limit: #{e.message}"
       end

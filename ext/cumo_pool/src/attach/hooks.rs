@@ -1,10 +1,13 @@
 //! The functions that Cumo calls in place of its three imports.
 
 use super::placement;
-use crate::retry::{Source, retrying};
-use crate::{gc, observe, process, route};
-use cumo_pool_core::driver::{Driver, status};
-use cumo_pool_core::{Error as CoreError, Owner, Request, StreamHandle};
+use crate::allocate::{self, Caller, Origin, route};
+use crate::ruby::error::OrRaise;
+use crate::ruby::process;
+use crate::{gc, observe};
+use cumo_pool_core::allocator::Request;
+use cumo_pool_core::base::{Error as CoreError, Owner, StreamHandle, status};
+use cumo_pool_core::driver::Driver;
 use magnus::{Error, Ruby};
 use std::ffi::{c_uint, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -28,16 +31,13 @@ pub static CUMO: OnceLock<Cumo> = OnceLock::new();
 fn allocate_array(ruby: &Ruby, size: u64) -> Result<u64, Error> {
     // SAFETY: it only reads Cumo's record of this thread's stream.
     let stream = CUMO.get().and_then(|cumo| cumo.stream).map_or(0, |stream| unsafe { stream() });
-    let request = Request { size, stream: StreamHandle(stream), owner: Owner::Cumo };
-    let allocator = route::current(ruby);
-    let block = match &allocator {
-        None => {
-            retrying(ruby, Source::Default, |runtime| Ok(runtime.allocate_as(request, placement::is_for_host(size))))?
-        }
-        Some(allocator) => retrying(ruby, Source::Chosen, |runtime| Ok(runtime.allocate_from(allocator, request)))?,
-    };
-    observe::allocated(Some(ruby), &request, &block, allocator.is_none());
-    Ok(block.address)
+    let request =
+        Request { for_host: placement::is_for_host(size), ..Request::new(size, Owner::Cumo).on(StreamHandle(stream)) };
+    let chosen = route::current(ruby);
+    let origin = if chosen.is_some() { Origin::Chosen } else { Origin::Default };
+    allocate::block(Caller::Array(ruby), origin, request, |runtime, request| runtime.allocate(chosen.as_ref(), request))
+        .map(|block| block.address)
+        .or_raise(ruby)
 }
 
 /// `cudaMallocManaged`. It raises, as the function of Cumo's that calls it would.
@@ -63,7 +63,7 @@ pub unsafe extern "C" fn free(pointer: *mut c_void) -> c_uint {
     let address = pointer as u64;
     let freed = catch_unwind(|| {
         observe::freeing(address);
-        process::started().map_or(Err(CoreError::UnknownBlock(address)), |runtime| runtime.free(address, Owner::Cumo))
+        process::started().map_or(Err(CoreError::UnknownBlock(address)), |runtime| runtime.free_array(address))
     });
     match (freed, CUMO.get()) {
         (Ok(Ok(_)), _) => status::SUCCESS,
@@ -79,10 +79,16 @@ pub unsafe extern "C" fn free(pointer: *mut c_void) -> c_uint {
 }
 
 fn is_ours(address: u64) -> bool {
-    process::started().is_some_and(|runtime| runtime.pools()[0].source().is_process_memory(address))
+    process::started().is_some_and(|runtime| runtime.machine.holds(address))
 }
 
 /// `rb_gc_adjust_memory_usage`.
 pub extern "C" fn report(change: isize) {
     gc::report(change);
+}
+
+/// Has Cumo drop its FFT plans, where it has a function for that.
+pub fn drop_caches() {
+    // SAFETY: the GVL is held and no lock is, as when Cumo's own pool calls it.
+    CUMO.get().and_then(|cumo| cumo.drop_plans).inspect(|drop_plans| unsafe { drop_plans() });
 }

@@ -8,8 +8,9 @@ mod hooks;
 mod library;
 mod placement;
 
-use crate::process;
-use cumo_pool_core::Backend;
+use crate::allocate::ladder;
+use crate::ruby::process;
+use cumo_pool_core::source::Backend;
 use hooks::Cumo;
 use library::Library;
 use magnus::prelude::*;
@@ -23,14 +24,10 @@ fn rebind(ruby: &Ruby) -> Option<String> {
 
 fn try_rebind() -> Result<(), String> {
     let runtime = process::runtime().map_err(|error| error.to_string())?;
-    if let Err(error) = runtime.driver() {
-        let host = runtime.backend() == Backend::Host;
-        return Err(if host {
-            format!("the pool is on host memory, which Cumo cannot use ({error})")
-        } else {
-            error.to_string()
-        });
-    }
+    runtime.machine.driver().map_err(|error| match runtime.machine.backend() {
+        Backend::Host => format!("the pool is on host memory, which Cumo cannot use ({error})"),
+        Backend::Cuda => error.to_string(),
+    })?;
     let library =
         Library::exporting(c"cumo_cuda_runtime_malloc").ok_or("no loaded library exports cumo_cuda_runtime_malloc")?;
     let needed = |name| match library.slots(name) {
@@ -49,30 +46,17 @@ fn try_rebind() -> Result<(), String> {
         }
     };
     hooks::CUMO.get_or_init(|| cumo);
+    ladder::DROP_CUMO_CACHES.get_or_init(|| hooks::drop_caches);
     // Frees first: a block of ours must never reach the real `cudaFree`.
     let changes = [
         (free, hooks::free as *const ()),
         (library.slots("rb_gc_adjust_memory_usage"), hooks::report as *const ()),
         (allocate, hooks::allocate as *const ()),
     ];
-    let changes: Vec<_> = changes
-        .into_iter()
-        .flat_map(|(slots, hook)| slots.into_iter().map(move |slot| (slot, hook as usize)))
-        .collect();
+    let changes: Vec<_> = changes.iter().flat_map(|(slots, to)| slots.iter().map(|&at| (at, *to as usize))).collect();
     // SAFETY: each hook has the signature of the import that it replaces.
     unsafe { library.rebind(&changes) }
         .map_err(|error| format!("the import table of {} cannot be changed: {error}", library.path()))
-}
-
-/// Has Cumo drop what it caches outside the pool, where it has a function for that.
-pub fn drop_cumo_caches(_: &Ruby) -> Result<(), Error> {
-    let Some(drop_plans) = hooks::CUMO.get().and_then(|cumo| cumo.drop_plans) else { return Ok(()) };
-    magnus::rb_sys::protect(|| {
-        // SAFETY: the GVL is held and no lock is, as when Cumo's own pool calls it.
-        unsafe { drop_plans() };
-        rb_sys::Qnil.into()
-    })
-    .map(drop)
 }
 
 pub fn init(native: RModule) -> Result<(), Error> {

@@ -5,7 +5,7 @@
 //! hundred times slower across the bus, and a matrix product reads a small matrix over and over.
 //! Size alone cannot tell these apart, so only single values and the results of reductions stay.
 
-use cumo_pool_core::size::GRAIN;
+use cumo_pool_core::base::size::GRAIN;
 use magnus::prelude::*;
 use magnus::rb_sys::{AsRawValue, FromRawValue};
 use magnus::{RClass, RModule, RString, Ruby, Value};
@@ -17,23 +17,10 @@ const ONE_WORD: u64 = 4;
 /// The classes with larger values, but for `UInt64`, which Cumo counts into.
 const WIDE_VALUES: [(&str, u64); 4] = [("DFloat", 8), ("Int64", 8), ("SComplex", 8), ("DComplex", 16)];
 
+#[rustfmt::skip]
 const REDUCTIONS: [&str; 16] = [
-    "sum",
-    "mean",
-    "min",
-    "max",
-    "prod",
-    "var",
-    "stddev",
-    "rms",
-    "ptp",
-    "minmax",
-    "mulsum",
-    "median",
-    "min_index",
-    "max_index",
-    "argmin",
-    "argmax",
+    "sum", "mean", "min", "max", "prod", "var", "stddev", "rms", "ptp", "minmax", "mulsum", "median",
+    "min_index", "max_index", "argmin", "argmax",
 ];
 
 /// The methods through which an operation reaches the memory of its result.

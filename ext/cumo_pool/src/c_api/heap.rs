@@ -1,16 +1,17 @@
 //! A pool as C sees it: found by id, with blocks known only by their addresses.
 
+use super::Id;
 use super::outcome::{Failure, Outcome, Status};
-use super::{Id, shield};
-use crate::retry::Source;
-use crate::{observe, process};
-use cumo_pool_core::fork::PerProcess;
-use cumo_pool_core::sync::RwLock;
-use cumo_pool_core::transfer::Place;
-use cumo_pool_core::{
-    Allocator, Block, Error as CoreError, Kind, Owner, Pool, PoolOptions, Request, Result as CoreResult, Runtime,
-    Stream, StreamHandle, StreamRef, size,
-};
+use crate::allocate::{self, Caller, Origin, ladder};
+use crate::observe;
+use crate::ruby::process;
+use cumo_pool_core::allocator::{Allocator, Block, Request, Shared};
+use cumo_pool_core::base::fork::PerProcess;
+use cumo_pool_core::base::sync::RwLock;
+use cumo_pool_core::base::{Error as CoreError, Kind, Owner, Result as CoreResult, StreamHandle, size};
+use cumo_pool_core::buffer::{Place, Stream, StreamRef};
+use cumo_pool_core::pool::{Pool, PoolOptions};
+use cumo_pool_core::runtime::Runtime;
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::Arc;
@@ -23,13 +24,13 @@ const MAX_STREAMS: usize = 1024;
 
 /// Keeps counting in a forked child, so that a parent's id names nothing there.
 static NEXT_ID: AtomicU64 = AtomicU64::new(DEFAULT + 1);
-static OPEN: PerProcess<RwLock<BTreeMap<Id, Arc<Own>>>> = PerProcess::new();
+static OPEN: PerProcess<RwLock<BTreeMap<Id, Arc<NativePool>>>> = PerProcess::empty();
 
-fn open_pools() -> &'static RwLock<BTreeMap<Id, Arc<Own>>> {
+fn open_pools() -> &'static RwLock<BTreeMap<Id, Arc<NativePool>>> {
     OPEN.get_or_init(RwLock::default)
 }
 
-struct Own {
+struct NativePool {
     pool: Arc<Pool>,
     streams: Vec<Stream>,
     main: Option<Stream>,
@@ -40,7 +41,7 @@ struct Own {
 pub struct Heap {
     runtime: &'static Runtime,
     /// Nothing for the default pool.
-    own: Option<Arc<Own>>,
+    own: Option<Arc<NativePool>>,
 }
 
 fn unknown_pool(id: Id) -> Failure {
@@ -57,12 +58,12 @@ impl Heap {
         }
         let runtime = process::runtime()?;
         let options = PoolOptions { initial_size, limit: Some(max_size).filter(|&size| size > 0) };
-        let pool = shield::retrying(Source::Chosen, || runtime.new_pool(kind, None, options))?;
-        let stream = || Stream::new(runtime.driver()?, None);
+        let pool = ladder::climb(Caller::Native, Origin::Chosen, &|runtime, _| runtime.new_pool(kind, None, options))?;
+        let stream = || Stream::new(runtime.machine.driver()?, None);
         let main = (streams > 0).then(stream).transpose()?;
         let streams = (0..streams).map(|_| stream()).collect::<CoreResult<_>>()?;
         let id = NEXT_ID.fetch_add(1, Relaxed);
-        open_pools().write().insert(id, Arc::new(Own { pool, streams, main, turn: AtomicUsize::new(0) }));
+        open_pools().write().insert(id, Arc::new(NativePool { pool, streams, main, turn: AtomicUsize::new(0) }));
         Ok(id)
     }
 
@@ -70,7 +71,7 @@ impl Heap {
     pub fn close(id: Id) -> Outcome<()> {
         let Self { runtime, own } = Self::find(id)?;
         let own = own.ok_or_else(|| Failure::argument("pool is the default one, which cannot be finalised".into()))?;
-        let released = runtime.close(&own.pool);
+        let released = runtime.caches.close(&own.pool);
         if !own.pool.is_closed() {
             return Ok(released?);
         }
@@ -83,19 +84,20 @@ impl Heap {
         Ok(Self { own: own.transpose()?, runtime: process::runtime()? })
     }
 
-    fn announce(&self, request: &Request, block: &Block) {
-        observe::allocated(shield::ruby().as_ref(), request, block, self.own.is_none());
+    fn origin(&self) -> Origin {
+        if self.own.is_some() { Origin::Chosen } else { Origin::Default }
+    }
+
+    fn allocator(&self) -> &dyn Allocator {
+        self.own.as_ref().map_or(&*self.runtime.defaults, |own| &*own.pool)
     }
 
     pub fn allocate(&self, size: u64, stream: usize) -> Outcome<Block> {
-        let request = Request { size: size.max(1), stream: StreamHandle(stream), owner: Owner::Native };
-        let runtime = self.runtime;
-        let block = match &self.own {
-            Some(own) => shield::retrying(Source::Chosen, || runtime.reclaiming(|| own.pool.allocate(request))),
-            None => shield::retrying(Source::Default, || runtime.allocate(request)),
-        }?;
-        self.announce(&request, &block);
-        Ok(block)
+        let request = Request::new(size.max(1), Owner::Native).on(StreamHandle(stream));
+        let chosen = self.own.as_ref().map(|own| own.pool.clone() as Shared);
+        Ok(allocate::block(Caller::Native, self.origin(), request, |runtime, request| {
+            runtime.allocate(chosen.as_ref(), request)
+        })?)
     }
 
     /// A new block of the null stream, which is given back if `fill` fails.
@@ -112,10 +114,10 @@ impl Heap {
 
     pub fn resize(&self, address: u64, size: u64) -> Outcome<u64> {
         let old = self.native_block(address)?;
-        if let Some(rounded) = self.resize_in_place(&old, size) {
+        let same = Some(old.size).filter(|&rounded| rounded == size::round(size));
+        if let Some(rounded) = same.or_else(|| self.allocator().resize_in_place(address, size)) {
             observe::freeing(address);
-            let request = Request { size, stream: old.queue.stream, owner: Owner::Native };
-            self.announce(&request, &Block { size: rounded, ..old });
+            observe::allocated(|| Caller::Native.ruby(), size, &Block { size: rounded, ..old }, self.own.is_none());
             return Ok(address);
         }
         // As a foreign handle, which is waited for without being shown to CUDA.
@@ -126,12 +128,6 @@ impl Heap {
         // The block has moved. A source retries what it could not release.
         _ = self.release(&old);
         Ok(moved)
-    }
-
-    fn resize_in_place(&self, block: &Block, size: u64) -> Option<u64> {
-        let pools = self.own.as_ref().map_or_else(|| self.runtime.pools(), |own| std::slice::from_ref(&own.pool));
-        let same = Some(block.size).filter(|&rounded| rounded == size::round(size));
-        same.or_else(|| pools.iter().find_map(|pool| pool.resize_in_place(block.address, size)))
     }
 
     /// With a size, only if it is the block's.
@@ -151,16 +147,13 @@ impl Heap {
 
     fn release(&self, block: &Block) -> CoreResult<()> {
         observe::freeing(block.address);
-        match &self.own {
-            Some(own) => own.pool.free(block.address, Owner::Native).map(drop),
-            None => self.runtime.free(block.address, Owner::Native).map(drop),
-        }
+        self.allocator().free(block.address, Owner::Native).map(drop)
     }
 
     pub fn block_around(&self, address: u64) -> CoreResult<(Block, Owner)> {
         let found = match &self.own {
             Some(own) => own.pool.block_around(address),
-            None => self.runtime.block_around(address),
+            None => self.runtime.defaults.block_around(address),
         };
         found.ok_or(CoreError::UnknownBlock(address))
     }

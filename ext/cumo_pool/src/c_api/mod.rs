@@ -2,7 +2,6 @@
 
 mod heap;
 mod outcome;
-mod shield;
 
 use heap::Heap;
 use magnus::prelude::*;
@@ -20,7 +19,7 @@ type Out<'a, T> = Option<&'a mut T>;
 
 /// In the header's order. Only ever add to the end.
 #[repr(C)]
-struct Table {
+struct FunctionTable {
     version: u32,
     initialize: extern "C" fn(c_int, usize, usize, usize, Out<Id>) -> Status,
     finalize: extern "C" fn(Id) -> Status,
@@ -38,7 +37,7 @@ struct Table {
     last_error: extern "C" fn() -> *const c_char,
 }
 
-static TABLE: Table = Table {
+static TABLE: FunctionTable = FunctionTable {
     version: VERSION,
     initialize,
     finalize,
@@ -143,7 +142,6 @@ extern "C" fn main_stream(id: Id, stream: Out<Address>) -> Status {
     store("stream", stream, || Heap::find(id)?.main_stream())
 }
 
-pub fn init(ruby: &magnus::Ruby, native: RModule) -> Result<(), Error> {
-    shield::init(ruby);
+pub fn init(native: RModule) -> Result<(), Error> {
     native.define_singleton_method("c_api", function!(|| (&raw const TABLE as usize, VERSION), 0))
 }

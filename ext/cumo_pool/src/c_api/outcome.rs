@@ -1,6 +1,7 @@
 //! How a call from C ends: a status and a message, kept for the calling thread.
 
-use cumo_pool_core::Error as CoreError;
+use crate::allocate::Setback;
+use cumo_pool_core::base::Error as CoreError;
 use std::cell::Cell;
 use std::ffi::c_char;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -22,7 +23,7 @@ pub enum Status {
 
 pub enum Failure {
     Reported(Status, String),
-    /// A kill or a `throw` has begun, and cannot be put off; see `shield`.
+    /// A kill or a `throw` has begun, and cannot be put off; see `ruby::interrupts`.
     Killed(magnus::Error),
 }
 
@@ -31,6 +32,16 @@ pub type Outcome<T> = Result<T, Failure>;
 impl Failure {
     pub fn argument(message: String) -> Self {
         Self::Reported(Status::BadArgument, message)
+    }
+}
+
+impl From<Setback> for Failure {
+    fn from(setback: Setback) -> Self {
+        match setback {
+            Setback::Core(error) => error.into(),
+            Setback::Exhausted { message, .. } => Self::Reported(Status::OutOfMemory, message),
+            Setback::Ruby(jump) => Self::Killed(jump),
+        }
     }
 }
 

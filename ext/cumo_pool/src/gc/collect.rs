@@ -1,9 +1,9 @@
 //! The ways to make Ruby collect, and what each one risks.
 
 use super::heap;
+use crate::ruby::gvl::protected;
 use cumo_pool_core::pacer::Collection;
 use magnus::prelude::*;
-use magnus::rb_sys::protect;
 use magnus::value::LazyId;
 use magnus::{Error, Ruby, Value, kwargs};
 
@@ -22,11 +22,6 @@ pub fn is_disabled(ruby: &Ruby) -> bool {
     disabled
 }
 
-/// Whether this Ractor has no other thread.
-pub fn is_alone(ruby: &Ruby) -> bool {
-    ruby.thread_alone()
-}
-
 /// `GC.start`. Unlike the C function on Ruby 3.1, it runs the finalizers too.
 pub fn by_method(ruby: &Ruby, collection: Collection) -> Result<(), Error> {
     let options = kwargs!(ruby, "full_mark" => collection == Collection::Major);
@@ -35,26 +30,24 @@ pub fn by_method(ruby: &Ruby, collection: Collection) -> Result<(), Error> {
 
 /// Makes the one malloc in which Ruby checks its own limit.
 pub fn let_ruby_decide() -> Result<(), Error> {
-    protect(|| {
-        // SAFETY: the GVL is held, and neither call checks for interrupts.
-        unsafe { rb_sys::ruby_xfree(rb_sys::ruby_xmalloc(1)) };
-        rb_sys::Qnil.into()
-    })
-    .map(drop)
+    // SAFETY: the GVL is held, and neither call checks for interrupts.
+    protected(|| unsafe { rb_sys::ruby_xfree(rb_sys::ruby_xmalloc(1)) })
+}
+
+/// Before Ruby 3.4 this leaves Cumo's finalizers for later.
+pub fn full_without_interrupts() -> Result<(), Error> {
+    // SAFETY: the GVL is held, and finalizers run with interrupts masked.
+    protected(|| unsafe { rb_sys::rb_gc() })
 }
 
 /// A Ruby method checks for interrupts, and a postponed job discards what they raise.
 /// So a method is called only when no other thread exists to send one.
 pub fn in_job(ruby: &Ruby, collection: Collection) -> Result<(), Error> {
-    if is_alone(ruby) {
+    if ruby.thread_alone() {
         return by_method(ruby, collection);
     }
     if collection == Collection::Major {
-        protect(|| {
-            // SAFETY: the GVL is held, and finalizers run with interrupts masked.
-            unsafe { rb_sys::rb_gc() };
-            rb_sys::Qnil.into()
-        })?;
+        full_without_interrupts()?;
     } else {
         // The C API has no minor collection, but a malloc over Ruby's limit starts one. The
         // first few times Ruby follows up with a major one, until its limit for old objects

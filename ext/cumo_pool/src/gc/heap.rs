@@ -1,6 +1,7 @@
 //! Reading the state of Ruby's heap, and giving it room. Nothing here calls a Ruby method.
 
-use magnus::rb_sys::{AsRawValue, protect};
+use crate::ruby::gvl::protected;
+use magnus::rb_sys::AsRawValue;
 use magnus::value::Lazy;
 use magnus::{Error, Ruby, StaticSymbol};
 
@@ -60,13 +61,10 @@ pub fn pad_if_cramped(ruby: &Ruby) -> Result<(), Error> {
         return Ok(());
     }
     let was_disabled = ruby.gc_disable();
-    let padded = protect(|| {
-        // SAFETY: the GVL is held.
-        (0..spare).for_each(|_| _ = unsafe { rb_sys::rb_ary_new() });
-        rb_sys::Qnil.into()
-    });
+    // SAFETY: the GVL is held.
+    let padded = protected(|| (0..spare).for_each(|_| _ = unsafe { rb_sys::rb_ary_new() }));
     if !was_disabled {
         ruby.gc_enable();
     }
-    padded.map(drop)
+    padded
 }

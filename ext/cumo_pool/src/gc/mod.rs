@@ -2,15 +2,17 @@
 
 mod collect;
 mod heap;
+mod job;
 
-pub use collect::{is_alone, is_disabled};
+pub use collect::{full_without_interrupts, is_disabled};
 pub use heap::is_finalizing;
 
-use crate::{observe, process};
-use cumo_pool_core::Runtime;
-use cumo_pool_core::fork::PerProcess;
+use crate::observe;
+use crate::ruby::process;
+use cumo_pool_core::base::fork::PerProcess;
+use cumo_pool_core::base::sync::Mutex;
 use cumo_pool_core::pacer::{Collection, Decision, MIN_ALLOWANCE, Pacer, Reading};
-use cumo_pool_core::sync::Mutex;
+use cumo_pool_core::runtime::Runtime;
 use magnus::{Error, Object, RModule, Ruby, function};
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -25,17 +27,17 @@ pub struct Tally {
 }
 
 #[derive(Default)]
-struct State {
+struct PacingState {
     pacer: Pacer,
     tally: Tally,
 }
 
-static STATE: PerProcess<Mutex<State>> = PerProcess::new();
+static STATE: PerProcess<Mutex<PacingState>> = PerProcess::empty();
 
 /// For tests of other people's code: collect at the first safe point after every allocation.
 static EAGER: AtomicBool = AtomicBool::new(false);
 
-fn with_state<T>(work: impl FnOnce(&mut State) -> T) -> T {
+fn with_state<T>(work: impl FnOnce(&mut PacingState) -> T) -> T {
     work(&mut STATE.get_or_init(Mutex::default).lock())
 }
 
@@ -64,7 +66,7 @@ pub fn report(change: isize) {
 /// may be holding a buffer that no object refers to yet.
 #[inline]
 pub fn pace(runtime: &Runtime) {
-    if runtime.gauge().is_ringing() {
+    if runtime.gauge.is_due() {
         job::schedule();
     }
 }
@@ -73,7 +75,7 @@ pub fn pace(runtime: &Runtime) {
 pub fn reconsider() {
     if let Some(runtime) = process::started() {
         with_state(|state| state.pacer.reconsider());
-        runtime.gauge().arm(0);
+        runtime.gauge.arm(0);
     }
 }
 
@@ -84,25 +86,25 @@ pub fn collect_now(ruby: &Ruby, runtime: &Runtime, collection: Collection) -> Re
 }
 
 fn timed(runtime: &Runtime, collection: Collection, collect: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
-    let (level, start) = (runtime.gauge().level(), Instant::now());
+    let (level, start) = (runtime.gauge.level(), Instant::now());
     // Keeps other Ractors from asking for the same collection.
-    runtime.gauge().arm(MIN_ALLOWANCE);
+    runtime.gauge.arm(MIN_ALLOWANCE);
     let outcome = collect();
     let cost = start.elapsed();
-    with_state(|State { pacer, tally }| {
+    with_state(|PacingState { pacer, tally }| {
         pacer.collected(collection, level, cost);
         *(if collection == Collection::Minor { &mut tally.minor } else { &mut tally.major }) += 1;
         tally.time += cost;
     });
-    runtime.gauge().arm(0);
+    runtime.gauge.arm(0);
     observe::collected(collection, cost);
     outcome
 }
 
 /// Runs as a postponed job: at a safe point, but one where Ruby drops exceptions.
 fn answer_gauge(ruby: &Ruby, runtime: &Runtime) -> Result<(), Error> {
-    let gauge = runtime.gauge();
-    if !gauge.is_ringing() {
+    let gauge = &runtime.gauge;
+    if !gauge.is_due() {
         return Ok(());
     }
     if !is_pacing() {
@@ -111,7 +113,7 @@ fn answer_gauge(ruby: &Ruby, runtime: &Runtime) -> Result<(), Error> {
         gauge.arm(MIN_ALLOWANCE);
         return collect::let_ruby_decide();
     }
-    let (room, majors) = (runtime.room().unwrap_or(u64::MAX), heap::major_count(ruby));
+    let (room, majors) = (runtime.defaults.room().unwrap_or(u64::MAX), heap::major_count(ruby));
     let reading =
         Reading { level: gauge.level(), room, majors, slots: heap::slots(ruby), finalizing: is_finalizing(ruby) };
     let eager = EAGER.load(Relaxed).then_some(Decision::Collect(Collection::Minor));
@@ -132,39 +134,6 @@ unsafe extern "C" fn run_job(_: *mut c_void) {
     _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
         process::started().map(|runtime| answer_gauge(&ruby, runtime))
     }));
-}
-
-#[cfg(ruby_gte_3_3)]
-mod job {
-    use std::sync::OnceLock;
-
-    static HANDLE: OnceLock<rb_sys::rb_postponed_job_handle_t> = OnceLock::new();
-
-    pub fn register() {
-        // SAFETY: the job takes no data.
-        let handle = unsafe { rb_sys::rb_postponed_job_preregister(0, Some(super::run_job), std::ptr::null_mut()) };
-        // With Ruby's table of jobs full, running out of memory still collects.
-        if handle != rb_sys::rb_postponed_job_handle_t::MAX {
-            _ = HANDLE.set(handle);
-        }
-    }
-
-    pub fn schedule() {
-        if let Some(&handle) = HANDLE.get() {
-            // SAFETY: the handle is registered.
-            unsafe { rb_sys::rb_postponed_job_trigger(handle) };
-        }
-    }
-}
-
-#[cfg(not(ruby_gte_3_3))]
-mod job {
-    pub fn register() {}
-
-    pub fn schedule() {
-        // SAFETY: the job takes no data.
-        unsafe { rb_sys::rb_postponed_job_register_one(0, Some(super::run_job), std::ptr::null_mut()) };
-    }
 }
 
 fn collect_eagerly() {

@@ -1,28 +1,12 @@
 //! A recording as plain Ruby data, in the shape that the report's page reads.
 
-use cumo_pool_core::profile::{Recording, SegmentMap, Span};
+use crate::ruby::hash;
+use cumo_pool_core::observe::profile::{MapSpan, Recording, SegmentMap};
 use magnus::{Error, RHash, Ruby};
-
-/// Stores each value in `hash` under its name as a Symbol, and gives the hash.
-macro_rules! fill {
-    ($ruby:expr, $hash:expr, { $($key:ident: $value:expr),* $(,)? }) => {{
-        let hash: magnus::RHash = $hash;
-        $(hash.aset($ruby.sym_new(stringify!($key)), $value)?;)*
-        hash
-    }};
-}
-
-macro_rules! hash {
-    ($ruby:expr, $pairs:tt) => {
-        $crate::observe::convert::fill!($ruby, $ruby.hash_new(), $pairs)
-    };
-}
-
-pub(super) use {fill, hash};
 
 pub fn recording(ruby: &Ruby, recording: &Recording, map: &SegmentMap) -> Result<RHash, Error> {
     let Recording { ledger, timeline, .. } = recording;
-    let span = |span: &Span| (span.offset, span.size, span.used, span.blocks, span.site, span.garbage);
+    let span = |span: &MapSpan| (span.offset, span.size, span.used, span.blocks, span.site, span.garbage);
     let segments = map
         .segments
         .iter()

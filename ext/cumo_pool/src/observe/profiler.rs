@@ -3,14 +3,14 @@
 //! Ruby starts it, closes it, collects, and takes the result. Between the close and the result only
 //! frees count: what they take away was garbage, and what is left is referenced.
 
-use super::convert::{self, fill, hash};
 use super::sites::Sites;
-use super::{next_id, with_observers};
-use crate::process;
+use super::{convert, next_id, with_observers};
+use crate::ruby::{fill, hash, process};
+use cumo_pool_core::allocator::Block;
+use cumo_pool_core::base::size::Human;
+use cumo_pool_core::observe::profile::{Allocation, Extent, Recording, SiteUse};
 use cumo_pool_core::pacer::Collection;
-use cumo_pool_core::profile::{Allocation, Extent, Recording, SiteUse};
-use cumo_pool_core::size::Human;
-use cumo_pool_core::{Block, Pool};
+use cumo_pool_core::pool::Pool;
 use magnus::prelude::*;
 use magnus::{Error, RArray, RHash, RModule, RString, Ruby, function};
 use std::cmp::Reverse;
@@ -53,7 +53,7 @@ impl Totals {
 }
 
 fn pools() -> &'static [Arc<Pool>] {
-    process::started().map_or(&[], |runtime| runtime.pools())
+    process::started().map_or(&[], |runtime| runtime.defaults.pools())
 }
 
 pub struct Profiler {

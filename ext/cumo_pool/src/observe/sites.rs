@@ -22,7 +22,7 @@ pub struct Site {
     pub label: Vec<u8>,
 }
 
-struct File {
+struct SourceFile {
     is_library: bool,
     sites: FxHashMap<i32, u32>,
 }
@@ -30,7 +30,7 @@ struct File {
 pub struct Sites {
     /// A file whose path holds any of these is not the user's.
     library_marks: Vec<Vec<u8>>,
-    files: FxHashMap<Vec<u8>, File>,
+    files: FxHashMap<Vec<u8>, SourceFile>,
     sites: Vec<Site>,
 }
 
@@ -72,7 +72,7 @@ impl Sites {
     fn number(&mut self, path: &[u8], line: i32, label: &[u8], libraries_too: bool) -> Option<u32> {
         if !self.files.contains_key(path) {
             let is_library = self.library_marks.iter().any(|mark| path.windows(mark.len()).any(|part| part == mark));
-            self.files.insert(path.to_vec(), File { is_library, sites: FxHashMap::default() });
+            self.files.insert(path.to_vec(), SourceFile { is_library, sites: FxHashMap::default() });
         }
         let file = self.files.get_mut(path).filter(|file| libraries_too || !file.is_library)?;
         Some(*file.sites.entry(line).or_insert_with(|| {

@@ -1,8 +1,8 @@
 //! One running trace, and the choice of its file. Writing needs no Ruby.
 
 use super::{OBSERVERS, next_id, with_observers};
-use cumo_pool_core::Request;
-use cumo_pool_core::trace::Writer;
+use cumo_pool_core::allocator::Block;
+use cumo_pool_core::observe::trace::Writer;
 use magnus::prelude::*;
 use magnus::{Error, ExceptionClass, RModule, Ruby, function};
 use std::fs::File;
@@ -28,11 +28,8 @@ impl Tracer {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
                 let own = own_name(&path);
                 let file = claim(&own)?;
-                warn(format_args!(
-                    "{} is in use by another trace, so this one goes to {}",
-                    path.display(),
-                    own.display()
-                ));
+                let (taken, instead) = (path.display(), own.display());
+                warn(format_args!("{taken} is in use by another trace, so this one goes to {instead}"));
                 Ok(Self { path: own, writer: Some(Writer::new(file)) })
             }
             file => Ok(Self { path, writer: Some(Writer::new(file?)) }),
@@ -45,8 +42,8 @@ impl Tracer {
         Some(Self { path: own_name(path), writer: None })
     }
 
-    pub fn allocated(&mut self, request: &Request, address: u64) -> io::Result<()> {
-        self.writer()?.allocate(thread(), now(), address, request.size, request.stream.0 as u64)
+    pub fn allocated(&mut self, requested: u64, block: &Block) -> io::Result<()> {
+        self.writer()?.allocate(thread(), now(), block.address, requested, block.queue.stream.0 as u64)
     }
 
     pub fn freeing(&mut self, address: u64) -> io::Result<()> {

@@ -1,7 +1,7 @@
 //! Free blocks by size, in two levels of bitmaps. The last freed comes first.
 
 use super::node::{NIL, NodeId, Nodes};
-use crate::size::{GRAIN, MAX_BLOCK};
+use crate::base::size::{GRAIN, MAX_BLOCK};
 
 /// Each power of two has 64 bins, one word of bitmap: sizes in a bin differ by under 1.6%.
 const STEP_BITS: u32 = 6;

@@ -1,9 +1,9 @@
 //! Looking into an arena: reports, searches and the invariant checker.
 
-use super::node::{NIL, State};
-use super::{Arena, Counters, Span};
-use crate::Owner;
-use crate::size::GRAIN;
+use super::node::{NIL, NodeState};
+use super::{Arena, Counters, SegmentSpec};
+use crate::base::Owner;
+use crate::base::size::GRAIN;
 use std::collections::HashSet;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -40,9 +40,9 @@ impl Arena {
     fn report(&self, id: u32) -> BlockReport {
         let node = &self.nodes[id];
         let state = match node.state {
-            State::Used(owner) => BlockState::Used(owner),
-            State::Free => BlockState::Free,
-            State::Uncut => BlockState::Uncut,
+            NodeState::Used(owner) => BlockState::Used(owner),
+            NodeState::Free => BlockState::Free,
+            NodeState::Uncut => BlockState::Uncut,
         };
         BlockReport { address: node.address, size: node.size, state }
     }
@@ -53,7 +53,7 @@ impl Arena {
     }
 
     /// Every segment with its blocks in order of address.
-    pub fn segments(&self) -> impl Iterator<Item = (Span, Vec<BlockReport>)> {
+    pub fn segments(&self) -> impl Iterator<Item = (SegmentSpec, Vec<BlockReport>)> {
         self.live_segments().map(|segment| {
             let mut blocks: Vec<_> = self.nodes.row(segment.first).map(|id| self.report(id)).collect();
             let tail = segment.span.address + segment.span.size - segment.cut;
@@ -84,7 +84,7 @@ impl Arena {
                 ensure!(node.before == before && node.address == address && node.class == segment.span.class);
                 ensure!(node.size > 0 && node.size.is_multiple_of(GRAIN));
                 ensure!(self.segments[node.segment as usize].first == segment.first);
-                ensure!((node.state == State::Uncut) == (address == segment.cut) && address <= segment.cut);
+                ensure!((node.state == NodeState::Uncut) == (address == segment.cut) && address <= segment.cut);
                 address += node.size;
                 if node.state.is_used() {
                     ensure!(self.table.find(&self.nodes, node.address) == Some(id) && address <= segment.cut);
@@ -95,7 +95,7 @@ impl Arena {
                 } else {
                     ensure!(binned.remove(&id) && (before == NIL || self.nodes[before].state.is_used()));
                 }
-                recount.free_blocks += u64::from(node.state == State::Free);
+                recount.free_blocks += u64::from(node.state == NodeState::Free);
                 nodes += 1;
                 before = id;
             }

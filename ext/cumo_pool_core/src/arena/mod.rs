@@ -3,8 +3,6 @@
 //! `allocate`, `free` and every counter take constant time, except that taking or
 //! returning an empty segment is logarithmic in the segments.
 
-#![forbid(unsafe_code)]
-
 /// Fails a check with the text of the invariant that broke.
 macro_rules! ensure {
     ($holds:expr) => {
@@ -15,24 +13,24 @@ macro_rules! ensure {
 }
 pub(crate) use ensure;
 
+mod address_table;
 mod bins;
 mod empties;
 mod inspect;
 mod node;
 mod segments;
-mod table;
 #[cfg(test)]
 mod tests;
 
 pub use inspect::{BlockReport, BlockState};
-pub use segments::Span;
+pub use segments::SegmentSpec;
 
-use crate::Owner;
+use crate::base::Owner;
+use address_table::AddressTable;
 use bins::{Bins, QUICK_LOOK};
 use empties::Empties;
-use node::{NIL, Node, NodeId, Nodes, State};
+use node::{NIL, Node, NodeId, NodeState, Nodes};
 use segments::Segment;
-use table::Table;
 
 /// Blocks of different classes never share a segment, and so never a page.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -68,7 +66,7 @@ pub struct Counters {
 pub struct Arena {
     counters: Counters,
     nodes: Nodes,
-    table: Table,
+    table: AddressTable,
     segments: Vec<Segment>,
     spare_segments: Vec<u32>,
     empties: [Empties; 3],
@@ -80,7 +78,7 @@ impl Arena {
         Self {
             counters: Counters::default(),
             nodes: Nodes::new(),
-            table: Table::new(),
+            table: AddressTable::new(),
             segments: Vec::new(),
             spare_segments: Vec::new(),
             empties: Default::default(),
@@ -134,8 +132,8 @@ impl Arena {
 
     #[inline]
     fn hand_out(&mut self, id: NodeId, size: u64, owner: Owner) -> u64 {
-        let was = std::mem::replace(&mut self.nodes[id].state, State::Used(owner));
-        self.counters.free_blocks -= u64::from(was == State::Free);
+        let was = std::mem::replace(&mut self.nodes[id].state, NodeState::Used(owner));
+        self.counters.free_blocks -= u64::from(was == NodeState::Free);
         self.counters.used += size;
         self.counters.allocations += 1;
         self.split(id, size);
@@ -148,12 +146,12 @@ impl Arena {
     fn split(&mut self, id: NodeId, size: u64) {
         let node = self.nodes[id];
         let end = node.address + size;
-        let mut state = State::Free;
+        let mut state = NodeState::Free;
         if node.after == NIL {
             let cut = &mut self.segments[node.segment as usize].cut;
             if end >= *cut {
                 self.counters.cut += end - std::mem::replace(cut, end);
-                state = State::Uncut;
+                state = NodeState::Uncut;
             }
         }
         if node.size == size {
@@ -164,14 +162,14 @@ impl Arena {
             self.nodes[node.after].before = rest;
         }
         (self.nodes[id].size, self.nodes[id].after) = (size, rest);
-        self.counters.free_blocks += u64::from(state == State::Free);
+        self.counters.free_blocks += u64::from(state == NodeState::Free);
         self.bins[node.class as usize].insert(&mut self.nodes, rest);
     }
 
     /// Returns the block's size, or nothing if `owner` holds no block at `address`.
     #[inline]
     pub fn free(&mut self, address: u64, owner: Owner) -> Option<u64> {
-        let mut id = self.table.remove(&mut self.nodes, address, State::Used(owner))?;
+        let mut id = self.table.remove(&mut self.nodes, address, NodeState::Used(owner))?;
         let Node { size, before, after, class, segment, .. } = self.nodes[id];
         self.counters.used -= size;
         if self.unbin_if_unused(after) {
@@ -182,7 +180,7 @@ impl Arena {
             self.absorb_next(id);
         }
         let node = &mut self.nodes[id];
-        node.state = State::Free;
+        node.state = NodeState::Free;
         self.counters.free_blocks += 1;
         if node.before == NIL && node.after == NIL {
             self.empties[class as usize].set(self.segments[segment as usize].rank, node.size);
@@ -197,7 +195,7 @@ impl Arena {
         if id == NIL || self.nodes[id].state.is_used() {
             return false;
         }
-        self.counters.free_blocks -= u64::from(self.nodes[id].state == State::Free);
+        self.counters.free_blocks -= u64::from(self.nodes[id].state == NodeState::Free);
         self.bins[self.nodes[id].class as usize].remove(&mut self.nodes, id);
         true
     }

@@ -1,13 +1,13 @@
 //! The record of one block, and the table that holds them all.
 
-use crate::Owner;
+use crate::base::Owner;
 use std::ops::{Index, IndexMut};
 
 pub type NodeId = u32;
 pub const NIL: NodeId = NodeId::MAX;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum State {
+pub enum NodeState {
     Used(Owner),
     /// Freed. If it ends its segment, it includes the uncut tail.
     Free,
@@ -15,7 +15,7 @@ pub enum State {
     Uncut,
 }
 
-impl State {
+impl NodeState {
     #[inline]
     pub fn is_used(self) -> bool {
         matches!(self, Self::Used(_))
@@ -34,7 +34,7 @@ pub struct Node {
     pub prev: NodeId,
     pub next: NodeId,
     pub segment: u32,
-    pub state: State,
+    pub state: NodeState,
     pub class: super::Class,
 }
 

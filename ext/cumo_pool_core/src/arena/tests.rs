@@ -1,22 +1,22 @@
 use super::*;
-use crate::size::{GRAIN, KIB, MIB};
+use crate::base::size::{GRAIN, KIB, MIB};
 use std::collections::BTreeMap;
 
 const OWNER: Owner = Owner::Buffer;
 
-fn span(address: u64, size: u64) -> Span {
-    Span { address, size, class: Class::General, keep_whole: false }
+fn span(address: u64, size: u64) -> SegmentSpec {
+    SegmentSpec { address, size, class: Class::General, keep_whole: false }
 }
 
 /// What an arena must hold, kept the slow and obvious way.
 #[derive(Default)]
 struct Shadow {
-    segments: Vec<Span>,
+    segments: Vec<SegmentSpec>,
     blocks: BTreeMap<u64, u64>,
 }
 
 impl Shadow {
-    fn gaps(&self, span: &Span) -> Vec<(u64, u64)> {
+    fn gaps(&self, span: &SegmentSpec) -> Vec<(u64, u64)> {
         let end = span.address + span.size;
         let mut from = span.address;
         let blocks = self.blocks.range(from..end).map(|(&address, &size)| (address, size));
@@ -27,8 +27,10 @@ impl Shadow {
     }
 
     fn has_room(&self, size: u64, class: Class) -> bool {
-        let usable = |span: &Span, gap: u64| gap < span.size || !span.keep_whole || gap <= size * WHOLE_SEGMENT_RATIO;
-        let fits = |span: &Span| self.gaps(span).iter().any(|(from, to)| to - from >= size && usable(span, to - from));
+        let usable =
+            |span: &SegmentSpec, gap: u64| gap < span.size || !span.keep_whole || gap <= size * WHOLE_SEGMENT_RATIO;
+        let fits =
+            |span: &SegmentSpec| self.gaps(span).iter().any(|(from, to)| to - from >= size && usable(span, to - from));
         self.segments.iter().any(|span| span.class == class && fits(span))
     }
 
@@ -77,8 +79,12 @@ fn run_program(seed: u64) {
                 assert_eq!(found.is_some(), shadow.has_room(size, class), "seed {seed}, step {step}");
                 let address = found.unwrap_or_else(|| {
                     // Segments touch, so a merge across their border would show.
-                    let span =
-                        Span { address: next_address, size: size * random.u64(1..6), class, keep_whole: random.bool() };
+                    let span = SegmentSpec {
+                        address: next_address,
+                        size: size * random.u64(1..6),
+                        class,
+                        keep_whole: random.bool(),
+                    };
                     next_address += span.size;
                     shadow.segments.push(span);
                     arena.add_and_allocate(span, size, OWNER)
@@ -129,7 +135,7 @@ fn the_tail_counts_only_as_reserved() {
 fn the_oldest_empty_segment_that_fits_goes_first() {
     let mut arena = Arena::new();
     arena.add_empty(span(100 * MIB, MIB));
-    arena.add_empty(Span { keep_whole: true, ..span(200 * MIB, 64 * MIB) });
+    arena.add_empty(SegmentSpec { keep_whole: true, ..span(200 * MIB, 64 * MIB) });
     arena.add_empty(span(50 * MIB, 4 * MIB));
     arena.add_empty(span(10 * MIB, 2 * MIB));
     assert_eq!(arena.allocate(2 * MIB, Class::General, OWNER), Some(50 * MIB));

@@ -4,11 +4,11 @@
 //! undefined behaviour, and panic on a missing symbol. So the functions are looked up
 //! here, with cudarc's types and an integer status.
 
-use crate::{Error, Result};
+use crate::base::{Error, Result};
 use cudarc::driver::sys::{self, CUcontext, CUdevice, CUdeviceptr, CUevent, CUstream};
 use libloading::Library;
 use std::error::Error as _;
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::sync::OnceLock;
 
 /// Installed by the driver. Plain `libcuda.so`, which cudarc tries first, may be the toolkit's stub.
@@ -22,7 +22,9 @@ fn open() -> Result<&'static Library> {
         Ok(library) => return Ok(OPENED.get_or_init(|| library)),
         Err(error) => error.source().map_or_else(|| error.to_string(), ToString::to_string),
     };
-    if !why.contains(&format!("{LIBRARY}: cannot open shared object file")) {
+    // SAFETY: the text of a known error number is static. It is in the same language as the loader's.
+    let not_found = unsafe { CStr::from_ptr(libc::strerror(libc::ENOENT)) }.to_string_lossy();
+    if !(why.contains(&format!("{LIBRARY}: ")) && why.ends_with(&*not_found)) {
         return Err(Error::BrokenDriver(why));
     }
     // SAFETY: as above; `culib` panics only where the probe fails.
@@ -82,6 +84,7 @@ api! {
         cuStreamCreate(*mut CUstream, c_uint);
         cuStreamDestroy_v2(CUstream);
         cuStreamSynchronize(CUstream);
+        cuStreamQuery(CUstream);
         cuStreamWaitEvent(CUstream, CUevent, c_uint);
         cuStreamGetCtx(CUstream, *mut CUcontext);
         cuEventCreate(*mut CUevent, c_uint);

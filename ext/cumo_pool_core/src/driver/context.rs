@@ -1,28 +1,12 @@
 //! Contexts: which one is current, and borrowing another for a moment.
 
-use super::{Driver, status};
-use crate::{Error, Result};
+use super::Driver;
+use crate::base::{Context, Error, Result, status};
 use cudarc::driver::sys::CUcontext;
 use std::cell::Cell;
 use std::ptr::null_mut;
 
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Context {
-    /// Never reused, unlike the handle.
-    pub id: u64,
-    pub device: u32,
-    handle: usize,
-}
-
 impl Context {
-    /// Stands in where memory has no context.
-    pub const NONE: Self = Self { id: u64::MAX, device: 0, handle: 0 };
-
-    /// Names a device for its budget. No call can be made in it.
-    pub(crate) fn any_of(device: u32) -> Self {
-        Self { device, ..Self::NONE }
-    }
-
     pub(super) fn raw(&self) -> CUcontext {
         self.handle as CUcontext
     }
@@ -135,7 +119,7 @@ impl Driver {
 
     /// Runs `work` with `context` current, and leaves the thread's own as it was.
     pub fn within<T>(&self, context: &Context, work: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.birth.check("CUDA")?;
+        self.generation.check("CUDA")?;
         let result = self.current_handle().and_then(|current| {
             self.check_alive(context, current)?;
             self.with_pushed(context.raw(), current, work)
@@ -146,7 +130,7 @@ impl Driver {
         })
     }
 
-    /// The id of the current context can always be asked for. Any other needs its witness first.
+    /// The id of the current context can always be asked for. Any other needs its probe first.
     fn check_alive(&self, context: &Context, current: CUcontext) -> Result<()> {
         let is_current = current == context.raw();
         if context.handle == 0

@@ -1,7 +1,8 @@
 //! Events: marks in a stream that other streams, or the host, can wait for.
 
-use super::{Context, Driver, status};
-use crate::{Result, StreamHandle};
+use super::pending_destroy::Destroyable;
+use super::{Driver, readiness};
+use crate::base::{Context, Result, StreamHandle};
 use cudarc::driver::sys::{CUevent, CUevent_flags};
 
 /// Destroyed on drop.
@@ -52,10 +53,7 @@ impl Event {
 
     pub fn is_done(&self) -> Result<bool> {
         // SAFETY: the event lives as long as its context.
-        self.driver.within(&self.context, || match unsafe { (self.driver.api.cuEventQuery)(self.raw()) } {
-            status::NOT_READY => Ok(false),
-            code => self.driver.check("cuEventQuery", code).map(|()| true),
-        })
+        self.driver.within(&self.context, || readiness(unsafe { call!(self.driver, cuEventQuery(self.raw())) }))
     }
 
     pub fn synchronize(&self) -> Result<()> {
@@ -73,6 +71,6 @@ impl Event {
 
 impl Drop for Event {
     fn drop(&mut self) {
-        self.driver.destroy_event(&self.context, self.handle);
+        self.driver.discard(&self.context, Destroyable::Event(self.handle));
     }
 }

@@ -1,7 +1,7 @@
 //! Allocating, placing and moving memory. Each call needs a current context.
 
 use super::Driver;
-use crate::{Capacity, Kind, Result, StreamHandle};
+use crate::base::{Capacity, Kind, Result, StreamHandle};
 use cudarc::driver::sys::{self, CUmem_advise, CUmemAttach_flags};
 use std::ptr::null_mut;
 
@@ -17,7 +17,7 @@ impl Driver {
     }
 
     /// Host memory from the driver is pinned, for every context and card.
-    pub fn allocate(&self, kind: Kind, size: u64) -> Result<u64> {
+    pub(crate) fn allocate(&self, kind: Kind, size: u64) -> Result<u64> {
         let (mut address, mut pointer, size) = (0, null_mut(), size as usize);
         let pinned = sys::CU_MEMHOSTALLOC_PORTABLE | sys::CU_MEMHOSTALLOC_DEVICEMAP;
         // SAFETY: the out-pointers are live locals.
@@ -52,7 +52,7 @@ impl Driver {
 
     /// Gives managed memory its pages on the card in one step, instead of one fault at
     /// a time. Only a hint, so a failure is ignored.
-    pub fn prefetch(&self, address: u64, size: u64, device: u32, stream: StreamHandle) {
+    pub(crate) fn prefetch(&self, address: u64, size: u64, device: u32, stream: StreamHandle) {
         let device = &self.devices[device as usize];
         if let Some(prefetch) = self.api.cuMemPrefetchAsync.filter(|_| device.has_concurrent_managed_access) {
             // SAFETY: the driver validates the range, and no contents change.
@@ -62,7 +62,7 @@ impl Driver {
 
     /// Keeps managed memory on the host, mapped for the card, so that neither side faults.
     /// Only a hint, so a failure is ignored.
-    pub fn keep_on_host(&self, address: u64, size: u64, device: u32, stream: StreamHandle) {
+    pub(crate) fn keep_on_host(&self, address: u64, size: u64, device: u32, stream: StreamHandle) {
         let device = &self.devices[device as usize];
         if let Some(advise) = self.api.cuMemAdvise.filter(|_| device.has_concurrent_managed_access) {
             // SAFETY: the driver validates the range, and no contents change.

@@ -10,36 +10,19 @@ macro_rules! call {
 mod api;
 mod context;
 mod event;
-mod leftovers;
+mod liveness_probe;
 mod memory;
+mod pending_destroy;
 mod stream;
-mod witness;
 
-pub use context::Context;
 pub use event::Event;
 
-use crate::fork::Birth;
-use crate::{Error, Result};
+use crate::base::fork::ForkGeneration;
+use crate::base::{Error, Result, status};
 use api::Api;
 use cudarc::driver::sys::{CUdevice, CUdevice_attribute as Attribute};
 use std::ffi::CStr;
 use std::sync::OnceLock;
-
-/// The status codes that get special treatment.
-pub mod status {
-    use cudarc::driver::sys::CUresult::*;
-
-    pub const SUCCESS: u32 = CUDA_SUCCESS as u32;
-    pub const INVALID_VALUE: u32 = CUDA_ERROR_INVALID_VALUE as u32;
-    pub const OUT_OF_MEMORY: u32 = CUDA_ERROR_OUT_OF_MEMORY as u32;
-    pub const NOT_INITIALIZED: u32 = CUDA_ERROR_NOT_INITIALIZED as u32;
-    pub const DEINITIALIZED: u32 = CUDA_ERROR_DEINITIALIZED as u32;
-    pub const STUB_LIBRARY: u32 = CUDA_ERROR_STUB_LIBRARY as u32;
-    pub const NO_DEVICE: u32 = CUDA_ERROR_NO_DEVICE as u32;
-    pub const INVALID_CONTEXT: u32 = CUDA_ERROR_INVALID_CONTEXT as u32;
-    pub const NOT_READY: u32 = CUDA_ERROR_NOT_READY as u32;
-    pub const CONTEXT_IS_DESTROYED: u32 = CUDA_ERROR_CONTEXT_IS_DESTROYED as u32;
-}
 
 #[derive(Debug)]
 pub struct Device {
@@ -55,11 +38,11 @@ pub struct Device {
 
 pub struct Driver {
     api: Api,
-    birth: Birth,
+    generation: ForkGeneration,
     version: u32,
     devices: Vec<Device>,
-    witnesses: witness::Witnesses,
-    leftovers: leftovers::Leftovers,
+    probes: liveness_probe::LivenessProbes,
+    pending_destroy: pending_destroy::PendingDestroy,
 }
 
 static DRIVER: OnceLock<Driver> = OnceLock::new();
@@ -72,7 +55,7 @@ impl Driver {
             Some(driver) => driver,
             None => Self::load()?,
         };
-        driver.birth.check("CUDA")?;
+        driver.generation.check("CUDA")?;
         Ok(driver)
     }
 
@@ -80,11 +63,11 @@ impl Driver {
     fn load() -> Result<&'static Self> {
         let mut driver = Self {
             api: Api::load()?,
-            birth: Birth::now(),
+            generation: ForkGeneration::now(),
             version: 0,
             devices: Vec::new(),
-            witnesses: Default::default(),
-            leftovers: Default::default(),
+            probes: Default::default(),
+            pending_destroy: Default::default(),
         };
         let (mut version, mut count) = (0, 0);
         // SAFETY: the out-pointers are live locals.
@@ -102,27 +85,28 @@ impl Driver {
     }
 
     fn describe(&self, ordinal: i32) -> Result<Device> {
-        let (mut handle, mut total, mut managed, mut concurrent) = (0, 0, 0, 0);
-        let mut name = [0u8; 256];
+        let (mut handle, mut total, mut name) = (0, 0, [0u8; 256]);
         // SAFETY: the out-pointers are live locals, and the name keeps its last byte as a terminator.
         unsafe {
             call!(self, cuDeviceGet(&mut handle, ordinal))?;
             call!(self, cuDeviceGetName(name.as_mut_ptr().cast(), 255, handle))?;
             call!(self, cuDeviceTotalMem_v2(&mut total, handle))?;
-            call!(self, cuDeviceGetAttribute(&mut managed, Attribute::CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY, handle))?;
-            call!(
-                self,
-                cuDeviceGetAttribute(&mut concurrent, Attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS, handle)
-            )?;
         }
         Ok(Device {
             name: CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(),
             total_bytes: total as u64,
-            has_managed_memory: managed != 0,
-            has_concurrent_managed_access: concurrent != 0,
+            has_managed_memory: self.has(handle, Attribute::CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY)?,
+            has_concurrent_managed_access: self
+                .has(handle, Attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)?,
             handle,
             primary: OnceLock::new(),
         })
+    }
+
+    fn has(&self, device: CUdevice, attribute: Attribute) -> Result<bool> {
+        let mut value = 0;
+        // SAFETY: the out-pointer is a live local.
+        unsafe { call!(self, cuDeviceGetAttribute(&mut value, attribute, device)) }.map(|()| value != 0)
     }
 
     /// As CUDA writes it: 13000 for 13.0.
@@ -155,6 +139,11 @@ impl Driver {
         };
         Error::Driver { call, code, text: text.to_string_lossy().into_owned() }
     }
+}
+
+/// Whether a query found its stream or event finished.
+fn readiness(answer: Result<()>) -> Result<bool> {
+    answer.map(|()| true).or_else(|error| if error.status() == status::NOT_READY { Ok(false) } else { Err(error) })
 }
 
 fn no_visible_device() -> Error {

@@ -1,8 +1,8 @@
 //! Streams. Every handle given here must be live for the length of the call.
 
-use super::leftovers::Handle;
-use super::{Context, Driver};
-use crate::{Queue, Result, StreamHandle};
+use super::Driver;
+use super::pending_destroy::Destroyable;
+use crate::base::{Context, Queue, Result, StreamHandle};
 use cudarc::driver::sys::{CUstream, CUstream_flags};
 use std::cell::Cell;
 use std::ptr::null_mut;
@@ -51,7 +51,7 @@ impl Driver {
     }
 
     /// A blocking stream: it is ordered against the null stream, where Cumo works.
-    pub fn create_stream(&self, context: &Context) -> Result<StreamHandle> {
+    pub(crate) fn create_stream(&self, context: &Context) -> Result<StreamHandle> {
         let mut stream = null_mut();
         // SAFETY: the out-pointer is a live local.
         self.within(context, || unsafe {
@@ -61,11 +61,16 @@ impl Driver {
     }
 
     /// Fails only in a forked child. If the driver refuses, it is asked again later.
-    pub fn destroy_stream(&self, context: &Context, stream: StreamHandle) -> Result<()> {
-        self.birth.check("CUDA").map(|()| self.discard(context, Handle::Stream(stream.0)))
+    pub(crate) fn destroy_stream(&self, context: &Context, stream: StreamHandle) -> Result<()> {
+        self.generation.check("CUDA").map(|()| self.discard(context, Destroyable::Stream(stream.0)))
     }
 
-    pub fn synchronize_stream(&self, context: &Context, stream: StreamHandle) -> Result<()> {
+    pub(crate) fn is_stream_idle(&self, context: &Context, stream: StreamHandle) -> Result<bool> {
+        // SAFETY: the handle is live.
+        self.within(context, || super::readiness(unsafe { call!(self, cuStreamQuery(stream.raw())) }))
+    }
+
+    pub(crate) fn synchronize_stream(&self, context: &Context, stream: StreamHandle) -> Result<()> {
         // SAFETY: the handle is live.
         self.within(context, || unsafe { call!(self, cuStreamSynchronize(stream.raw())) })
     }

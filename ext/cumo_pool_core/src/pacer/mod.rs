@@ -1,12 +1,13 @@
 //! Deciding when Ruby collects. It reads no clock and calls nothing.
 //!
-//! The [`Gauge`] rings when Ruby's blocks have risen by an allowance over their lowest
+//! The [`Gauge`] is due when Ruby's blocks have risen by an allowance over their lowest
 //! level. The [`Pacer`] answers with a minor collection. Finalizers free the blocks a
 //! little later, so it judges the result at the next allocation, and only then asks
 //! for a major one.
 
-use crate::size::MIB;
-use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use crate::base::size::MIB;
+use crate::base::sync::AtomicI64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 /// Cumo's tests want 1 GiB of garbage to grow the pool by under 256 MiB.
@@ -15,7 +16,7 @@ const BASE_ALLOWANCE: u64 = 224 * MIB;
 /// A minor collection that takes longer than this is slow because of the heap, not noise.
 const CHEAP_COLLECTION: Duration = Duration::from_millis(2);
 
-/// A card turns over about this much in ten times the millisecond that buys it.
+/// Each extra millisecond of collection earns this much allowance, which keeps the GC near a tenth of the run.
 const ALLOWANCE_PER_MILLISECOND: u64 = 384 * MIB;
 
 /// The first collections of any process are slow, and so is a busy machine. So the size of
@@ -29,7 +30,7 @@ pub const MIN_ALLOWANCE: u64 = 8 * MIB;
 /// A minor collection has failed if it returns under an eighth of the allowance.
 const FAILURE_DIVISOR: u64 = 8;
 
-/// The bytes that Ruby's objects hold, and the level at which to ring.
+/// The bytes that Ruby's objects hold, and the level at which a decision is due.
 ///
 /// Updates are plain loads and stores, a few nanoseconds cheaper than locked ones.
 /// Ractors can lose one, which only shifts a collection: all decisions use differences.
@@ -60,11 +61,11 @@ impl Gauge {
     }
 
     #[inline]
-    pub fn is_ringing(&self) -> bool {
+    pub fn is_due(&self) -> bool {
         self.level() > self.alarm.load(Relaxed)
     }
 
-    /// Rings once the level is over `allowance` above its lowest from now on.
+    /// Makes it due once the level is over `allowance` above its lowest from now on.
     pub fn arm(&self, allowance: u64) {
         self.allowance.store(allowance as i64, Relaxed);
         self.alarm.store(self.level() + allowance as i64, Relaxed);
@@ -84,7 +85,7 @@ pub enum Decision {
     Wait(u64),
 }
 
-/// The state of things when the gauge rings.
+/// The state of things when the gauge is due.
 #[derive(Debug, Clone, Copy)]
 pub struct Reading {
     pub level: i64,

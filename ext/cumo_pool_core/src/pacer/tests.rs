@@ -1,5 +1,5 @@
 use super::*;
-use crate::size::GIB;
+use crate::base::size::GIB;
 
 /// A program that allocates 1 MiB blocks under a generational collector.
 #[derive(Default)]
@@ -32,7 +32,7 @@ impl Program {
             self.gauge.rise(MIB);
             let level = self.gauge.level();
             self.peak = self.peak.max(level as u64);
-            if self.gauge.is_ringing() {
+            if self.gauge.is_due() {
                 match self.pacer.decide(Reading {
                     level,
                     room: self.limit - level as u64,
@@ -113,12 +113,12 @@ fn growing_live_data_costs_few_majors() {
 }
 
 #[test]
-fn blocks_freed_by_hand_never_ring() {
+fn blocks_freed_by_hand_never_make_it_due() {
     let gauge = Gauge::default();
     gauge.arm(2 * MIB);
     for _ in 0..100 {
         gauge.rise(MIB);
-        assert!(!gauge.is_ringing());
+        assert!(!gauge.is_due());
         gauge.fall(MIB);
     }
 }

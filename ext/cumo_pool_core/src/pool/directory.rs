@@ -3,16 +3,17 @@
 //! The warm path reads a guess without a lock. The lane confirms it under its own, so
 //! a stale guess costs only time.
 
-use crate::Queue;
-use crate::sync::RwLock;
+use crate::base::Queue;
+use crate::base::sync::{AtomicU32, RwLock};
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 
-const QUEUE_SLOTS: usize = 256;
+/// The model check has few slots, so that guesses collide.
+const QUEUE_SLOTS: usize = if cfg!(feature = "model-check") { 2 } else { 256 };
 
 /// One guess for each 2 MiB, the driver's usual boundary; they repeat every 16 GiB.
 const ADDRESS_SHIFT: u32 = 21;
-const ADDRESS_SLOTS: usize = 8192;
+const ADDRESS_SLOTS: usize = if cfg!(feature = "model-check") { 2 } else { 8192 };
 
 pub struct Directory {
     by_queue: [AtomicU32; QUEUE_SLOTS],

@@ -1,19 +1,22 @@
 //! The slow path: finding a queue's lane, growing it, and what to do when that fails.
 
-use super::policy::{self, Curb};
+use super::policy::{self, OverheadCap};
 use super::{Lane, Pool};
-use crate::arena::{Class, Span};
-use crate::size::{self, MAX_BLOCK};
+use crate::allocator::{Effort, Request};
+use crate::arena::{Class, SegmentSpec};
+use crate::base::size::{self, MAX_BLOCK};
+use crate::base::{Error, OutOfMemory, Owner, Queue, Refusal, Result, StreamHandle};
 use crate::source::Placement;
-use crate::{Block, Error, OutOfMemory, Owner, Queue, Refusal, Result, StreamHandle};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Its lock also serialises every change to the set of lanes and segments.
 #[derive(Default)]
 pub struct Growth {
-    pub curb: Curb,
-    /// The address of the initial segment, which the curb spares.
+    pub overhead_cap: OverheadCap,
+    /// The address of the initial segment, which the overhead cap spares.
     pub initial: Option<u64>,
+    /// The size for which growth was just refused. Its retry at more effort goes on from there.
+    refused: Option<u64>,
 }
 
 /// One request on its way through the slow path.
@@ -23,28 +26,28 @@ struct Need<'a> {
     size: u64,
     class: Class,
     owner: Owner,
+    effort: Effort,
 }
 
 impl Pool {
     #[cold]
-    pub(crate) fn allocate_slowly(&self, queue: &Queue, requested: u64, class: Class, owner: Owner) -> Result<Block> {
-        let block = |address| Block { address, size: size::round(requested), kind: self.kind, queue: *queue };
+    pub(super) fn allocate_slowly(&self, queue: &Queue, request: Request, class: Class) -> Result<u64> {
+        let Request { size: requested, owner, effort, .. } = request;
         if requested == 0 && !self.is_closed() {
-            return Ok(block(0));
+            return Ok(0);
         }
+        effort.allows(Effort::Grow)?;
         let mut growth = self.growth.lock();
         if self.is_closed() {
             return Err(Error::Closed("pool"));
         }
-        let need = Need { queue, lane: self.lane_for(queue), size: size::round(requested), class, owner };
-        self.satisfy(&mut growth, &need).map(block).map_err(|mut error| {
-            if let Error::OutOfMemory(details) = &mut error {
+        let need = Need { queue, lane: self.lane_for(queue), size: size::round(requested), class, owner, effort };
+        self.satisfy(&mut growth, &need).map_err(|error| {
+            error.amend_out_of_memory(|details| {
                 let stats = self.stats();
-                details.requested = requested;
-                details.total = stats.used_bytes + stats.free_bytes;
+                (details.requested, details.total) = (requested, stats.used_bytes + stats.free_bytes);
                 details.idle = stats.reserved_bytes - stats.used_bytes;
-            }
-            error
+            })
         })
     }
 
@@ -57,11 +60,16 @@ impl Pool {
             // Nothing can help, so the cache stays as it is.
             return Err(self.over_limit(need.size, need.queue, limit));
         }
-        self.curb(growth, need);
-        match self.grow(need, limit) {
-            Err(error) if error.is_out_of_memory() => {}
-            done => return done,
+        if growth.refused.take() != Some(need.size) || need.effort == Effort::Grow {
+            self.cap_overhead(growth, need);
+            match self.grow(need, limit) {
+                Err(error) if error.is_out_of_memory() => {
+                    growth.refused = (need.effort == Effort::Grow).then_some(need.size)
+                }
+                done => return done,
+            }
         }
+        need.effort.allows(Effort::Reclaim)?;
         // A failed release is not this request's failure; the source retries it later.
         _ = self.release_empties(growth, |_, _| true);
         let refusal = match self.grow(need, limit) {
@@ -79,7 +87,7 @@ impl Pool {
 
     /// The lane of `queue`: its own, one without segments, or a new one.
     fn lane_for(&self, queue: &Queue) -> usize {
-        let find = |wanted: &dyn Fn(&super::lane::State) -> bool| {
+        let find = |wanted: &dyn Fn(&super::lane::LaneState) -> bool| {
             self.lanes.iter().find(|(_, lane)| wanted(&lane.state.lock()))
         };
         let index = if let Some((index, _)) = find(&|state| state.queue == *queue) {
@@ -89,7 +97,7 @@ impl Pool {
             match find(&|state| state.arena.counters().reserved == 0) {
                 Some((index, lane)) => {
                     let mut state = lane.state.lock();
-                    (state.queue, state.unsettled) = (*queue, false);
+                    (state.queue, state.returned_loans) = (*queue, 0);
                     index
                 }
                 None => self.lanes.push(Lane::new(*queue)),
@@ -100,32 +108,40 @@ impl Pool {
     }
 
     fn reuse(&self, need: &Need, class: Class) -> Result<Option<u64>> {
-        self.cut(&self.lanes[need.lane], |state| {
-            if state.unsettled {
-                self.source.synchronize(&state.queue.context)?;
-                state.unsettled = false;
+        let lane = &self.lanes[need.lane];
+        loop {
+            // The wait is outside the lane's lock, which frees take. A loan that returns meanwhile needs another.
+            let returns = lane.state.lock().returned_loans;
+            if returns > 0 {
+                self.source.synchronize(&need.queue.context)?;
             }
-            Ok((need.size <= MAX_BLOCK)
-                .then(|| state.arena.allocate_thoroughly(need.size, class, need.owner))
-                .flatten())
-        })
+            let outcome = self.cut(lane, |state| {
+                state.returned_loans -= returns;
+                let fits = need.size <= MAX_BLOCK;
+                (state.returned_loans == 0)
+                    .then(|| fits.then(|| state.arena.allocate_thoroughly(need.size, class, need.owner))?)
+            });
+            if let Some(address) = outcome {
+                return Ok(address);
+            }
+        }
     }
 
-    fn curb(&self, growth: &mut Growth, need: &Need) {
+    fn cap_overhead(&self, growth: &mut Growth, need: &Need) {
         let (request, reserved) = ((*need.queue, need.size), self.reserved());
         let segment = policy::segment_sizes(need.size, need.class, reserved)[0];
         let peak = (self.used() + need.size).max(self.peak_used());
-        if growth.curb.should_shed(request, segment, reserved, peak) {
+        if growth.overhead_cap.should_release(request, segment, reserved, peak) {
             let initial = growth.initial;
-            let spared = |queue: &Queue, span: &Span| {
+            let spared = |queue: &Queue, span: &SegmentSpec| {
                 Some(span.address) == initial || (queue == need.queue && need.size <= policy::SMALL_BLOCK)
             };
             _ = self.release_empties(growth, |queue, span| !spared(queue, span));
             if self.reserved() < reserved {
-                growth.curb.note_shedding();
+                growth.overhead_cap.note_release();
             }
         }
-        growth.curb.note_growth(request);
+        growth.overhead_cap.note_growth(request);
     }
 
     fn grow(&self, need: &Need, limit: u64) -> Result<u64> {
@@ -134,7 +150,7 @@ impl Pool {
             let size = sizes.next().unwrap_or(need.size);
             match self.acquire(need.queue, need.lane, size, need.class) {
                 Ok(address) => {
-                    break Span { address, size, class: need.class, keep_whole: policy::is_large(size, limit) };
+                    break SegmentSpec { address, size, class: need.class, keep_whole: policy::is_large(size, limit) };
                 }
                 Err(error) if error.is_out_of_memory() && sizes.peek().is_some() => {}
                 Err(error) => return Err(error),
@@ -152,7 +168,7 @@ impl Pool {
         }
         let (lane, class) = (self.lane_for(&queue), Class::General);
         let address = self.acquire(&queue, lane, size, class)?;
-        self.lanes[lane].state.lock().arena.add_empty(Span { address, size, class, keep_whole: false });
+        self.lanes[lane].state.lock().arena.add_empty(SegmentSpec { address, size, class, keep_whole: false });
         growth.initial = Some(address);
         Ok(())
     }

@@ -2,9 +2,6 @@
 //!
 //! A warm allocation or free takes its own lane's lock and writes nothing that another
 //! lane reads often. Everything else is the slow path, under the growth lock.
-//!
-//! Lock order: growth; lanes by index (only `close` holds two); then one of the peak, the
-//! directory and the source's own locks.
 
 mod directory;
 mod growth;
@@ -16,14 +13,16 @@ mod report;
 #[cfg(test)]
 mod tests;
 
+pub use crate::arena::{BlockReport, BlockState};
 pub use report::{SegmentReport, Stats};
 
-use crate::arena::{BlockReport, Class};
-use crate::fork::Birth;
-use crate::size::{self, GRAIN, MAX_BLOCK};
+use crate::allocator::{Allocator, Block, Request};
+use crate::arena::Class;
+use crate::base::fork::ForkGeneration;
+use crate::base::size::{self, GRAIN, MAX_BLOCK};
+use crate::base::sync::{AtomicBool, Mutex};
+use crate::base::{Error, Kind, Owner, Queue, Result, StreamHandle};
 use crate::source::Source;
-use crate::sync::{AtomicBool, Mutex};
-use crate::{Allocator, Block, Error, Kind, Owner, Queue, Request, Result, StreamHandle};
 use directory::Directory;
 use growth::Growth;
 use lane::Lane;
@@ -46,7 +45,7 @@ pub struct Pool {
     limit: Option<u64>,
     /// Requests up to this size are kept apart. A pool with an initial size serves all from it.
     tiny_bound: u64,
-    birth: Birth,
+    generation: ForkGeneration,
     closed: AtomicBool,
     /// Never shrinks; a lane without segments is given to the next new queue.
     lanes: boxcar::Vec<Lane>,
@@ -68,7 +67,7 @@ impl Pool {
             kind,
             limit,
             tiny_bound: if initial_size > 0 { 0 } else { GRAIN },
-            birth: Birth::now(),
+            generation: ForkGeneration::now(),
             closed: AtomicBool::new(false),
             lanes: boxcar::Vec::new(),
             directory: Directory::new(),
@@ -90,11 +89,6 @@ impl Pool {
         &self.source
     }
 
-    /// The pool's own limit.
-    pub fn limit(&self) -> Option<u64> {
-        self.limit
-    }
-
     pub fn is_closed(&self) -> bool {
         self.closed.load(Relaxed)
     }
@@ -102,31 +96,27 @@ impl Pool {
     /// Fails in a forked child, where no method may touch an inherited pool.
     #[inline]
     pub fn check_process(&self) -> Result<()> {
-        self.birth.check(NAME)
+        self.generation.check(NAME)
     }
 
-    /// The class for a request. `for_host` says that the host is likely to read it.
+    /// Allocates on `queue`, which is what the request's stream means for this pool's source.
     #[inline]
-    pub(crate) fn class_of(&self, requested: u64, for_host: bool) -> Class {
-        match for_host {
-            _ if requested > self.tiny_bound => Class::General,
+    pub(crate) fn allocate_on(&self, queue: &Queue, request: Request) -> Result<Block> {
+        let class = match request.for_host {
+            _ if request.size > self.tiny_bound => Class::General,
             true => Class::HostKept,
             false => Class::Tiny,
-        }
-    }
-
-    /// The warm path, for a queue that this pool's source has just resolved.
-    #[inline]
-    pub(crate) fn try_allocate(&self, queue: &Queue, requested: u64, class: Class, owner: Owner) -> Option<Block> {
-        let size = Some(size::round(requested)).filter(|size| (GRAIN..=MAX_BLOCK).contains(size))?;
-        let lane = self.lanes.get(self.directory.guess_queue(queue))?;
-        let address = self.cut(lane, |state| state.allocate(queue, size, class, owner))?;
-        Some(Block { address, size, kind: self.kind, queue: *queue })
+        };
+        let size = size::round(request.size);
+        let lane = self.lanes.get(self.directory.guess_queue(queue)).filter(|_| (GRAIN..=MAX_BLOCK).contains(&size));
+        let warm = lane.and_then(|lane| self.cut(lane, |state| state.allocate(queue, size, class, request.owner)));
+        let address = warm.map_or_else(|| self.allocate_slowly(queue, request, class), Ok)?;
+        Ok(Block { address, size, kind: self.kind, queue: *queue })
     }
 
     /// Runs a change that may raise a lane's used bytes, and keeps the peak.
     #[inline]
-    fn cut<T>(&self, lane: &Lane, change: impl FnOnce(&mut lane::State) -> T) -> T {
+    fn cut<T>(&self, lane: &Lane, change: impl FnOnce(&mut lane::LaneState) -> T) -> T {
         let mut state = lane.state.lock();
         let result = change(&mut state);
         let level = lane.publish(&state);
@@ -154,7 +144,7 @@ impl Pool {
     pub fn block_around(&self, address: u64) -> Option<(Block, Owner)> {
         let state = self.lane_of(address)?.state.lock();
         match state.arena.block_around(address)? {
-            BlockReport { address, size, state: crate::BlockState::Used(owner) } => {
+            BlockReport { address, size, state: BlockState::Used(owner) } => {
                 Some((Block { address, size, kind: self.kind, queue: state.queue }, owner))
             }
             _ => None,
@@ -170,11 +160,7 @@ impl Allocator for Pool {
     #[inline]
     fn allocate(&self, request: Request) -> Result<Block> {
         self.check_process()?;
-        let (queue, class) = (self.source.queue(request.stream)?, self.class_of(request.size, false));
-        match self.try_allocate(&queue, request.size, class, request.owner) {
-            Some(block) => Ok(block),
-            None => self.allocate_slowly(&queue, request.size, class, request.owner),
-        }
+        self.allocate_on(&self.source.queue(request.stream)?, request)
     }
 
     #[inline]

@@ -8,7 +8,7 @@
 //! the peak is taken whenever that lane reaches a new height. Only then can it read low.
 
 use super::{Lane, Pool};
-use crate::sync::{AtomicU64, Mutex};
+use crate::base::sync::{AtomicU64, Mutex};
 use std::sync::atomic::Ordering::Relaxed;
 
 #[derive(Default)]
@@ -30,12 +30,12 @@ impl Pool {
     /// Raises the peak if need be and shares out the room under it again: half to the
     /// lane that ran out at `level`, the rest evenly.
     #[cold]
-    pub(super) fn update_peak(&self, hungry: &Lane, level: u64) {
+    pub(super) fn update_peak(&self, full_lane: &Lane, level: u64) {
         let _sharing = self.peak.sharing.try_lock().unwrap_or_else(|| {
-            hungry.racing.store(true, Relaxed);
+            full_lane.racing.store(true, Relaxed);
             self.peak.sharing.lock()
         });
-        let level_of = |lane: &Lane| if std::ptr::eq(lane, hungry) { level } else { lane.used.load(Relaxed) };
+        let level_of = |lane: &Lane| if std::ptr::eq(lane, full_lane) { level } else { lane.used.load(Relaxed) };
         let (used, lanes) = self.all_lanes().fold((0, 0), |(used, lanes), lane| (used + level_of(lane), lanes + 1));
         let room = self.peak_used().saturating_sub(used);
         self.peak.bytes.store(used + room, Relaxed);
@@ -44,7 +44,7 @@ impl Pool {
             let ceiling = if lane.racing.load(Relaxed) {
                 level_of(lane).max(lane.ceiling.load(Relaxed))
             } else {
-                level_of(lane) + if std::ptr::eq(lane, hungry) { room - share * (lanes - 1) } else { share }
+                level_of(lane) + if std::ptr::eq(lane, full_lane) { room - share * (lanes - 1) } else { share }
             };
             lane.ceiling.store(ceiling, Relaxed);
         }

@@ -1,8 +1,8 @@
 //! How big a segment to buy, and when the pool holds too much. Pure arithmetic.
 
-use crate::Queue;
 use crate::arena::Class;
-use crate::size::MIB;
+use crate::base::Queue;
+use crate::base::size::MIB;
 use std::collections::HashSet;
 
 /// The card's large page. The driver rounds to it anyway.
@@ -44,20 +44,20 @@ pub fn is_large(segment: u64, limit: u64) -> bool {
     segment > (limit / LARGE_DIVISOR).clamp(MIN_SEGMENT + PAGE, LARGE_SEGMENT)
 }
 
-/// Stops a pool from running away, without making a repeated workload pay forever.
+/// Bounds reserved bytes against the peak use. A workload that repeats raises the bound, so that it stops paying.
 #[derive(Default)]
-pub struct Curb {
-    /// Requests that the pool grew for since it last shed segments, and before that.
+pub struct OverheadCap {
+    /// Requests that the pool grew for since it last released segments, and those from before.
     recent: HashSet<(Queue, u64)>,
-    shed: HashSet<(Queue, u64)>,
-    /// What shedding has been shown not to save, as the same requests came again.
+    released: HashSet<(Queue, u64)>,
+    /// What releasing has been shown not to save, as the same requests came again.
     tolerance: u64,
 }
 
-impl Curb {
+impl OverheadCap {
     /// Whether to return empty segments before growing by `segment` for `request`.
-    pub fn should_shed(&mut self, request: (Queue, u64), segment: u64, reserved: u64, peak_used: u64) -> bool {
-        if self.shed.contains(&request) {
+    pub fn should_release(&mut self, request: (Queue, u64), segment: u64, reserved: u64, peak_used: u64) -> bool {
+        if self.released.contains(&request) {
             self.tolerance = self.tolerance.saturating_add(segment);
         }
         reserved.saturating_add(segment)
@@ -70,10 +70,10 @@ impl Curb {
         }
     }
 
-    pub fn note_shedding(&mut self) {
-        if self.shed.len() >= REMEMBERED_GROWTHS {
-            self.shed.clear();
+    pub fn note_release(&mut self) {
+        if self.released.len() >= REMEMBERED_GROWTHS {
+            self.released.clear();
         }
-        self.shed.extend(self.recent.drain());
+        self.released.extend(self.recent.drain());
     }
 }

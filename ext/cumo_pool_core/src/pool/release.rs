@@ -2,21 +2,24 @@
 
 use super::Pool;
 use super::growth::Growth;
-use crate::arena::Span;
-use crate::driver::Context;
-use crate::{Error, Queue, Result, StreamHandle};
+use crate::arena::SegmentSpec;
+use crate::base::{Context, Error, Queue, Result, StreamHandle};
 use std::sync::atomic::Ordering::Relaxed;
 
 impl Pool {
     /// Returns the empty segments that `wanted` picks. Carries on after a failure, and
     /// reports the first.
-    pub(super) fn release_empties(&self, growth: &mut Growth, wanted: impl Fn(&Queue, &Span) -> bool) -> Result<()> {
+    pub(super) fn release_empties(
+        &self,
+        growth: &mut Growth,
+        wanted: impl Fn(&Queue, &SegmentSpec) -> bool,
+    ) -> Result<()> {
         let spans = self.take_empties(wanted);
         growth.initial.take_if(|initial| spans.iter().any(|(_, span)| span.address == *initial));
         self.release(spans)
     }
 
-    fn take_empties(&self, wanted: impl Fn(&Queue, &Span) -> bool) -> Vec<(Context, Span)> {
+    fn take_empties(&self, wanted: impl Fn(&Queue, &SegmentSpec) -> bool) -> Vec<(Context, SegmentSpec)> {
         let mut spans = Vec::new();
         for lane in self.all_lanes() {
             let mut state = lane.state.lock();
@@ -28,7 +31,7 @@ impl Pool {
         spans
     }
 
-    fn release(&self, spans: Vec<(Context, Span)>) -> Result<()> {
+    fn release(&self, spans: Vec<(Context, SegmentSpec)>) -> Result<()> {
         let mut outcome = Ok(());
         for (context, span) in spans {
             self.directory.remove(span.address);
@@ -47,12 +50,10 @@ impl Pool {
     }
 
     pub(super) fn release_cached(&self, stream: Option<StreamHandle>) -> Result<()> {
-        let chosen = |queue: &Queue| {
-            stream.is_none_or(|stream| stream == queue.stream || (stream.is_null() && queue.stream.is_null()))
-        };
+        let chosen = |queue: &Queue| queue.stream.is_selected_by(stream);
         let mut growth = self.growth.lock();
         if stream.is_none() {
-            growth.curb = Default::default();
+            growth.overhead_cap = Default::default();
         }
         for lane in self.all_lanes() {
             let mut state = lane.state.lock();

@@ -1,9 +1,9 @@
 //! What a pool can tell about itself. In a forked child, ask `check_process` first.
 
 use super::Pool;
-use crate::StreamHandle;
 use crate::arena::{BlockReport, ensure};
-use crate::sync::AtomicU64;
+use crate::base::StreamHandle;
+use crate::base::sync::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Written under the growth lock; readable while a driver call holds it.

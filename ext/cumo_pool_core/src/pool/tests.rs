@@ -1,50 +1,16 @@
 use super::*;
-use crate::Cause;
-use crate::driver::Context;
-use crate::size::{GIB, KIB, MIB};
-use crate::source::{Placement, SimulatedSource};
-use std::sync::atomic::AtomicU64;
+use crate::base::size::{GIB, KIB, MIB};
+use crate::base::{Cause, Context};
+use crate::source::SimulatedSource;
 
 const OWNER: Owner = Owner::Buffer;
 
-/// Counts the waits that keep queues apart.
-#[derive(Default)]
-struct Watched {
-    card: SimulatedSource,
-    waits: AtomicU64,
-}
-
-impl Source for Watched {
-    fn kind(&self) -> Kind {
-        self.card.kind()
-    }
-    fn queue(&self, stream: StreamHandle) -> Result<Queue> {
-        self.card.queue(stream)
-    }
-    fn acquire(&self, size: u64, queue: &Queue, placement: Placement) -> Result<u64> {
-        self.card.acquire(size, queue, placement)
-    }
-    fn release(&self, address: u64, size: u64, context: &Context) -> Result<()> {
-        self.card.release(address, size, context)
-    }
-    fn synchronize(&self, _: &Context) -> Result<()> {
-        self.waits.fetch_add(1, Relaxed);
-        Ok(())
-    }
-    fn limit(&self, context: &Context) -> Result<u64> {
-        self.card.limit(context)
-    }
-    fn reserved(&self, context: &Context) -> u64 {
-        self.card.reserved(context)
-    }
-}
-
 fn pool(limit: Option<u64>) -> Pool {
-    Pool::new(Arc::new(SimulatedSource::new()), PoolOptions { initial_size: 0, limit }).unwrap()
+    Pool::new(Arc::new(SimulatedSource::default()), PoolOptions { initial_size: 0, limit }).unwrap()
 }
 
 fn on(pool: &Pool, stream: usize, size: u64) -> Result<u64> {
-    pool.allocate(Request { size, stream: StreamHandle(stream), owner: OWNER }).map(|block| block.address)
+    pool.allocate(Request::new(size, OWNER).on(StreamHandle(stream))).map(|block| block.address)
 }
 
 fn take(pool: &Pool, size: u64) -> u64 {
@@ -131,20 +97,20 @@ fn holes_are_named_as_fragmentation() {
 
 #[test]
 fn a_hole_crosses_streams_only_after_a_wait_each_way() {
-    let source = Arc::new(Watched::default());
+    let source = Arc::new(SimulatedSource::default());
     let pool = Pool::new(source.clone(), PoolOptions { initial_size: 0, limit: Some(8 * MIB) }).unwrap();
     take(&pool, MIB);
     let lent = on(&pool, 7, 7 * MIB).unwrap();
-    assert_eq!(source.waits.load(Relaxed), 1);
+    assert_eq!(source.waits(), 1);
     pool.free(lent, OWNER).unwrap();
     assert_eq!(take(&pool, MIB), lent);
     take(&pool, MIB);
-    assert_eq!(source.waits.load(Relaxed), 2);
+    assert_eq!(source.waits(), 2);
 }
 
 #[test]
 fn an_initial_size_serves_every_class() {
-    let pool = Pool::new(Arc::new(SimulatedSource::new()), PoolOptions { initial_size: GIB, limit: None }).unwrap();
+    let pool = Pool::new(Arc::new(SimulatedSource::default()), PoolOptions { initial_size: GIB, limit: None }).unwrap();
     churn(&pool, 9, 2 * MIB);
     [1, 100, MIB].into_iter().for_each(|size| churn(&pool, 0, size));
     assert_eq!((pool.stats().driver_allocations, pool.stats().driver_frees), (2, 0));

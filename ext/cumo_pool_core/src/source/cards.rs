@@ -1,15 +1,15 @@
 //! What every CUDA source of a process shares: the budgets, and the list of segments.
 
+use super::budget::Budget;
 use super::host_capacity;
-use crate::budget::{Budget, LimitCell};
-use crate::driver::{Context, Driver, status};
-use crate::sync::Mutex;
-use crate::{Capacity, Error, Kind, Result};
+use crate::base::sync::Mutex;
+use crate::base::{Capacity, Context, Error, Kind, LimitCell, Result, status};
+use crate::driver::Driver;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 #[derive(Clone, Copy)]
-pub(super) struct Segment {
+pub(super) struct CudaSegment {
     pub address: u64,
     pub size: u64,
     pub kind: Kind,
@@ -17,30 +17,30 @@ pub(super) struct Segment {
 }
 
 #[derive(Default)]
-struct Ledger {
+struct SegmentList {
     /// The end of each segment that an allocator holds, by its start.
     held: BTreeMap<u64, u64>,
     /// Segments that nobody holds and the driver has not taken back yet.
-    strays: Vec<Segment>,
+    pending_release: Vec<CudaSegment>,
 }
 
-impl Ledger {
+impl SegmentList {
     fn overlaps(&self, address: u64, size: u64) -> bool {
         self.held.range(..address.saturating_add(size)).next_back().is_some_and(|(_, &end)| end > address)
     }
 }
 
-pub struct Cards {
+pub(super) struct Cards {
     pub driver: &'static Driver,
     devices: Vec<Budget>,
     host: Arc<Budget>,
-    ledger: Mutex<Ledger>,
+    segments: Mutex<SegmentList>,
 }
 
 impl Cards {
     pub fn new(driver: &'static Driver, limit: &Arc<LimitCell>, host: Arc<Budget>) -> Self {
         let devices = driver.devices().iter().map(|_| Budget::new(limit.clone())).collect();
-        Self { driver, devices, host, ledger: Mutex::default() }
+        Self { driver, devices, host, segments: Mutex::default() }
     }
 
     pub(super) fn budget(&self, kind: Kind, context: &Context) -> &Budget {
@@ -68,43 +68,43 @@ impl Cards {
                     return Err(error);
                 }
             };
-            let segment = Segment { address, size, kind, context };
-            let mut ledger = self.ledger.lock();
-            if !ledger.overlaps(address, size) {
-                ledger.held.insert(address, address + size);
+            let segment = CudaSegment { address, size, kind, context };
+            let mut segments = self.segments.lock();
+            if !segments.overlaps(address, size) {
+                segments.held.insert(address, address + size);
                 return Ok(address);
             }
             // A destroyed context took its memory along, and the driver has reused the
             // addresses. Late frees of the old blocks must not hit new ones.
-            ledger.strays.push(segment);
+            segments.pending_release.push(segment);
         }
     }
 
     pub(super) fn holds(&self, address: u64) -> bool {
-        self.ledger.lock().overlaps(address, 1)
+        self.segments.lock().overlaps(address, 1)
     }
 
-    pub(super) fn release(&self, segment: Segment) -> Result<()> {
-        self.ledger.lock().held.remove(&segment.address);
+    pub(super) fn release(&self, segment: CudaSegment) -> Result<()> {
+        self.segments.lock().held.remove(&segment.address).ok_or(Error::UnknownBlock(segment.address))?;
         self.give_back(segment)
     }
 
-    fn give_back(&self, segment: Segment) -> Result<()> {
+    fn give_back(&self, segment: CudaSegment) -> Result<()> {
         // SAFETY: the segment came from `acquire`, and nobody holds it.
         let result =
             self.driver.within(&segment.context, || unsafe { self.driver.free(segment.kind, segment.address) });
         match result {
             Ok(()) | Err(Error::ContextDestroyed) => self.budget(segment.kind, &segment.context).refund(segment.size),
-            Err(_) => self.ledger.lock().strays.push(segment),
+            Err(_) => self.segments.lock().pending_release.push(segment),
         }
         result
     }
 
-    /// Offers the strays to the driver again. Their first failure has been reported.
-    pub fn release_strays(&self) {
-        self.driver.discard_leftovers();
-        let strays = std::mem::take(&mut self.ledger.lock().strays);
-        for segment in strays {
+    /// Offers the driver the segments that it refused before. Their first failure has been reported.
+    pub fn retry_releases(&self) {
+        self.driver.retry_destroys();
+        let pending_release = std::mem::take(&mut self.segments.lock().pending_release);
+        for segment in pending_release {
             _ = self.give_back(segment);
         }
     }

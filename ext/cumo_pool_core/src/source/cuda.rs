@@ -1,12 +1,11 @@
 //! Managed, device and pinned memory from the driver.
 
-use super::cards::{Cards, Segment};
+use super::cards::{Cards, CudaSegment};
 use super::{Placement, Source};
-use crate::driver::Context;
-use crate::{Error, Kind, Queue, Result, StreamHandle};
+use crate::base::{Context, Error, Kind, Queue, Result, StreamHandle};
 use std::sync::Arc;
 
-pub struct CudaSource {
+pub(super) struct CudaSource {
     cards: Arc<Cards>,
     kind: Kind,
     /// Without one, the source follows the calling thread's device.
@@ -14,7 +13,7 @@ pub struct CudaSource {
 }
 
 impl CudaSource {
-    pub(crate) fn new(cards: Arc<Cards>, kind: Kind, device: Option<u32>) -> Self {
+    pub fn new(cards: Arc<Cards>, kind: Kind, device: Option<u32>) -> Self {
         Self { cards, kind, device }
     }
 }
@@ -54,11 +53,7 @@ impl Source for CudaSource {
     }
 
     fn release(&self, address: u64, size: u64, context: &Context) -> Result<()> {
-        self.cards.release(Segment { address, size, kind: self.kind, context: *context })
-    }
-
-    fn is_process_memory(&self, address: u64) -> bool {
-        self.cards.holds(address)
+        self.cards.release(CudaSegment { address, size, kind: self.kind, context: *context })
     }
 
     fn synchronize(&self, context: &Context) -> Result<()> {

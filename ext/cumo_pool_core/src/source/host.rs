@@ -1,18 +1,21 @@
 //! Host memory, committed page by page as it is touched.
 
+use super::budget::Budget;
 use super::{Placement, Source, host_capacity};
-use crate::budget::Budget;
-use crate::driver::Context;
-use crate::{Error, Kind, Queue, Result, StreamHandle};
+use crate::base::sync::Mutex;
+use crate::base::{Context, Error, Kind, Queue, Result, StreamHandle};
+use std::collections::HashSet;
 use std::sync::Arc;
 
-pub struct HostSource {
+pub(super) struct HostSource {
     budget: Arc<Budget>,
+    /// The address and size of each segment given out. Nothing else is ever unmapped.
+    mapped: Mutex<HashSet<(u64, u64)>>,
 }
 
 impl HostSource {
-    pub(crate) fn new(budget: Arc<Budget>) -> Self {
-        Self { budget }
+    pub fn new(budget: Arc<Budget>) -> Self {
+        Self { budget, mapped: Mutex::default() }
     }
 }
 
@@ -34,24 +37,22 @@ impl Source for HostSource {
             libc::mmap(std::ptr::null_mut(), size as usize, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0)
         } {
             libc::MAP_FAILED => Err(self.budget.refused(size, capacity).into()),
-            address => Ok(address as u64),
+            address => {
+                self.mapped.lock().insert((address as u64, size));
+                Ok(address as u64)
+            }
         }
     }
 
     fn release(&self, address: u64, size: u64, _: &Context) -> Result<()> {
+        self.mapped.lock().take(&(address, size)).ok_or(Error::UnknownBlock(address))?;
         self.budget.refund(size);
-        // SAFETY: callers give back only whole segments from `acquire`, with no block in use.
-        match unsafe { libc::munmap(address as *mut _, size as usize) } {
-            0 => Ok(()),
-            _ => {
-                let error = std::io::Error::last_os_error();
-                Err(Error::Driver {
-                    call: "munmap",
-                    code: error.raw_os_error().unwrap_or(0) as u32,
-                    text: error.to_string(),
-                })
-            }
+        // SAFETY: this is a whole mapping from `acquire`, and whoever follows an address vouches that it is live.
+        if unsafe { libc::munmap(address as *mut _, size as usize) } == 0 {
+            return Ok(());
         }
+        let error = std::io::Error::last_os_error();
+        Err(Error::Driver { call: "munmap", code: error.raw_os_error().unwrap_or(0) as u32, text: error.to_string() })
     }
 
     fn limit(&self, _: &Context) -> Result<u64> {

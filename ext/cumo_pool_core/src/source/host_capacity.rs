@@ -1,7 +1,7 @@
 //! How much host memory this process can have, its cgroups included.
 
-use crate::Capacity;
-use crate::size::{KIB, MAX_BLOCK};
+use crate::base::Capacity;
+use crate::base::size::{KIB, MAX_BLOCK};
 use std::fs::read_to_string;
 use std::path::Path;
 

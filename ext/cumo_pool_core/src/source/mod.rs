@@ -1,18 +1,22 @@
 //! Where segments come from.
 
+#[forbid(unsafe_code)]
+mod budget;
 mod cards;
+#[forbid(unsafe_code)]
 mod cuda;
 mod host;
-pub(crate) mod host_capacity;
+#[forbid(unsafe_code)]
+mod host_capacity;
+#[forbid(unsafe_code)]
+mod machine;
+#[forbid(unsafe_code)]
 mod simulated;
 
-pub(crate) use cards::Cards;
-pub use cuda::CudaSource;
-pub use host::HostSource;
+pub use machine::{Backend, Machine};
 pub use simulated::SimulatedSource;
 
-use crate::driver::Context;
-use crate::{Kind, Queue, Result, StreamHandle};
+use crate::base::{Context, Kind, Queue, Result, StreamHandle};
 
 /// Where the pages of a managed segment should live. Other kinds have no choice.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -35,11 +39,6 @@ pub trait Source: Send + Sync {
     /// even on failure.
     fn release(&self, address: u64, size: u64, context: &Context) -> Result<()>;
 
-    /// Whether `address` is inside a segment that any CUDA source of this process has given out.
-    fn is_process_memory(&self, _address: u64) -> bool {
-        false
-    }
-
     /// Waits for all work of `context`.
     fn synchronize(&self, _context: &Context) -> Result<()> {
         Ok(())
@@ -47,6 +46,11 @@ pub trait Source: Send + Sync {
 
     /// The limit that segments for `context` count against.
     fn limit(&self, context: &Context) -> Result<u64>;
+
+    /// The limit for the calling thread's context.
+    fn current_limit(&self) -> Result<u64> {
+        self.limit(&self.queue(StreamHandle::NULL)?.context)
+    }
 
     /// The bytes that count against that limit now.
     fn reserved(&self, context: &Context) -> u64;

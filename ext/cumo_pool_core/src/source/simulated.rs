@@ -1,18 +1,18 @@
 //! A card that exists only as addresses, for replays, tests and benchmarks.
 
 use super::{Placement, Source};
-use crate::driver::Context;
-use crate::size::{MAX_BLOCK, MIB};
-use crate::sync::Mutex;
-use crate::{Error, Kind, OutOfMemory, Queue, Refusal, Result, StreamHandle};
+use crate::base::size::{MAX_BLOCK, MIB};
+use crate::base::sync::Mutex;
+use crate::base::{Context, Error, Kind, OutOfMemory, Queue, Refusal, Result, StreamHandle};
 use std::collections::HashMap;
 
 /// The real driver starts large allocations on such a boundary.
 const ALIGNMENT: u64 = 2 * MIB;
 
-struct Books {
+struct SimulatedCard {
     next_address: u64,
     reserved: u64,
+    waits: u64,
     segments: HashMap<u64, u64>,
 }
 
@@ -20,24 +20,25 @@ struct Books {
 pub struct SimulatedSource {
     kind: Kind,
     capacity: u64,
-    books: Mutex<Books>,
+    card: Mutex<SimulatedCard>,
 }
 
 impl SimulatedSource {
-    /// Managed memory without a bound.
-    pub fn new() -> Self {
-        Self::with_capacity(Kind::Managed, MAX_BLOCK)
+    /// How often a context was waited for.
+    pub fn waits(&self) -> u64 {
+        self.card.lock().waits
     }
 
     pub fn with_capacity(kind: Kind, capacity: u64) -> Self {
-        let books = Books { next_address: ALIGNMENT, reserved: 0, segments: HashMap::new() };
-        Self { kind, capacity: capacity.min(MAX_BLOCK), books: Mutex::new(books) }
+        let card = SimulatedCard { next_address: ALIGNMENT, reserved: 0, waits: 0, segments: HashMap::new() };
+        Self { kind, capacity: capacity.min(MAX_BLOCK), card: Mutex::new(card) }
     }
 }
 
 impl Default for SimulatedSource {
+    /// Managed memory without a bound.
     fn default() -> Self {
-        Self::new()
+        Self::with_capacity(Kind::Managed, MAX_BLOCK)
     }
 }
 
@@ -51,24 +52,29 @@ impl Source for SimulatedSource {
     }
 
     fn acquire(&self, size: u64, _: &Queue, _: Placement) -> Result<u64> {
-        let mut books = self.books.lock();
-        let address = books.next_address;
-        if size > self.capacity - books.reserved || address > u64::MAX - 2 * MAX_BLOCK {
-            return Err(OutOfMemory::new(size, Refusal::Limit, self.capacity, books.reserved).into());
+        let mut card = self.card.lock();
+        let address = card.next_address;
+        if size > self.capacity - card.reserved || address > u64::MAX - 2 * MAX_BLOCK {
+            return Err(OutOfMemory::new(size, Refusal::Limit, self.capacity, card.reserved).into());
         }
-        books.next_address += size.next_multiple_of(ALIGNMENT);
-        books.reserved += size;
-        books.segments.insert(address, size);
+        card.next_address += size.next_multiple_of(ALIGNMENT);
+        card.reserved += size;
+        card.segments.insert(address, size);
         Ok(address)
     }
 
     fn release(&self, address: u64, size: u64, _: &Context) -> Result<()> {
-        let mut books = self.books.lock();
-        if books.segments.get(&address) != Some(&size) {
+        let mut card = self.card.lock();
+        if card.segments.get(&address) != Some(&size) {
             return Err(Error::UnknownBlock(address));
         }
-        books.segments.remove(&address);
-        books.reserved -= size;
+        card.segments.remove(&address);
+        card.reserved -= size;
+        Ok(())
+    }
+
+    fn synchronize(&self, _: &Context) -> Result<()> {
+        self.card.lock().waits += 1;
         Ok(())
     }
 
@@ -77,6 +83,6 @@ impl Source for SimulatedSource {
     }
 
     fn reserved(&self, _: &Context) -> u64 {
-        self.books.lock().reserved
+        self.card.lock().reserved
     }
 }

@@ -1,8 +1,10 @@
 //! How the cost of a pair changes with the number of holes, and of live blocks.
 
 use crate::{HEAP, Result, median, new_pool};
-use cumo_pool_core::size::GRAIN;
-use cumo_pool_core::{Allocator, Owner, Pool, Request};
+use cumo_pool_core::allocator::{Allocator, Request};
+use cumo_pool_core::base::Owner;
+use cumo_pool_core::base::size::GRAIN;
+use cumo_pool_core::pool::Pool;
 use std::time::Instant;
 
 const SEED: u64 = 1;

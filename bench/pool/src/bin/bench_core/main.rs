@@ -3,8 +3,9 @@
 mod blocks;
 mod replay;
 
+use cumo_pool_core::base::Kind;
+use cumo_pool_core::pool::{Pool, PoolOptions};
 use cumo_pool_core::source::SimulatedSource;
-use cumo_pool_core::{Kind, Pool, PoolOptions};
 use std::process::ExitCode;
 use std::sync::Arc;
 

@@ -1,7 +1,9 @@
 //! The loads of `rake bench:peers`, with no driver under the pool.
 
 use crate::{Result, median, new_pool};
-use cumo_pool_core::{Allocator, Owner, Pool, Request, StreamHandle};
+use cumo_pool_core::allocator::{Allocator, Request};
+use cumo_pool_core::base::{Owner, StreamHandle};
+use cumo_pool_core::pool::Pool;
 use std::sync::Barrier;
 use std::time::{Duration, Instant};
 
@@ -52,7 +54,7 @@ impl Load {
             if step.frees {
                 pool.free(*block, Owner::Native)?;
             } else {
-                *block = pool.allocate(Request { size: step.size, stream, owner: Owner::Native })?.address;
+                *block = pool.allocate(Request::new(step.size, Owner::Native).on(stream))?.address;
             }
         }
         Ok(start.elapsed().as_secs_f64() * 1e9 / self.pairs())

@@ -1,0 +1,101 @@
+//! Who is allocating, and so what the retry ladder may do on their thread.
+
+use crate::gc;
+use crate::ruby::error::{self, OrRaise};
+use crate::ruby::{gvl, interrupts};
+use cumo_pool_core::allocator::Effort;
+use cumo_pool_core::base::{Error as CoreError, status};
+use magnus::error::ErrorType;
+use magnus::prelude::*;
+use magnus::{Error, Ruby};
+
+#[derive(Clone, Copy)]
+pub enum Caller<'a> {
+    /// Cumo, in the middle of an operation. Other threads may run only once memory has run out.
+    Array(&'a Ruby),
+    Buffer(&'a Ruby),
+    /// The C API: any thread, with or without the GVL, and expecting no exception.
+    Native,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Origin {
+    /// The default pools, on or off.
+    Default,
+    Chosen,
+}
+
+/// Why there is no block.
+pub enum Setback {
+    Core(CoreError),
+    /// Every step failed. With the pool off, Cumo's users expect `RuntimeError`.
+    Exhausted {
+        message: String,
+        pool_is_off: bool,
+    },
+    /// An interrupt, or what a handler raised.
+    Ruby(Error),
+}
+
+impl From<CoreError> for Setback {
+    fn from(error: CoreError) -> Self {
+        Self::Core(error)
+    }
+}
+
+impl<T> OrRaise<T> for Result<T, Setback> {
+    fn or_raise(self, ruby: &Ruby) -> Result<T, Error> {
+        self.map_err(|setback| match setback {
+            Setback::Core(error) => error::to_ruby(ruby, &error),
+            Setback::Exhausted { message, pool_is_off: true } => {
+                Error::new(ruby.get_inner(&error::CUDA), format!("{message} (error={})", status::OUT_OF_MEMORY))
+            }
+            Setback::Exhausted { message, .. } => Error::new(ruby.get_inner(&error::OUT_OF_MEMORY), message),
+            Setback::Ruby(error) => error,
+        })
+    }
+}
+
+impl Caller<'_> {
+    /// Ruby, if this thread may run it.
+    pub fn ruby(self) -> Option<Ruby> {
+        match self {
+            Self::Array(ruby) | Self::Buffer(ruby) => Some(Ruby::get_with(ruby.qnil())),
+            Self::Native => interrupts::ruby_if_usable(),
+        }
+    }
+
+    /// Runs `work`, which may wait for the card, without the GVL where the caller allows that.
+    pub(super) fn waiting<T>(self, effort: Effort, work: impl FnOnce() -> T) -> Result<T, Error> {
+        match (self, effort) {
+            (Self::Native, _) | (Self::Array(_), Effort::Grow) => Ok(work()),
+            _ => gvl::without(work),
+        }
+    }
+
+    /// Runs `steps`, which call Ruby. If they cannot run on this thread but a bare collection can,
+    /// `after_bare_collection` takes their place. A C caller's exceptions are queued like interrupts.
+    pub(super) fn collecting<T>(
+        self,
+        steps: impl Fn(&Ruby) -> Result<Option<T>, Error>,
+        after_bare_collection: impl FnOnce() -> Result<Option<T>, Error>,
+    ) -> Result<Option<T>, Error> {
+        let Some(ruby) = self.ruby() else { return Ok(None) };
+        if !matches!(self, Self::Native) {
+            return steps(&ruby);
+        }
+        if !interrupts::can_hold(&ruby) {
+            return gc::full_without_interrupts().and_then(|()| after_bare_collection());
+        }
+        let mut outcome = None;
+        interrupts::hold(&ruby, &mut || match steps(&ruby)
+            .map(|done| outcome = done)
+            .as_ref()
+            .map_err(Error::error_type)
+        {
+            Err(ErrorType::Exception(raised)) => interrupts::enqueue(&ruby, raised.as_value()),
+            _ => Ok(()),
+        })?;
+        Ok(outcome)
+    }
+}

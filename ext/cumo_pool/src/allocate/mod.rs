@@ -1,0 +1,36 @@
+//! The one way to a block, for Cumo's arrays, buffers and the C API: the warm path, else the retry
+//! ladder, and then the reports.
+
+mod caller;
+pub mod ladder;
+pub mod route;
+
+pub use caller::{Caller, Origin, Setback};
+
+use crate::ruby::process;
+use crate::{gc, observe};
+use cumo_pool_core::allocator::{Block, Effort, Request};
+use cumo_pool_core::base::{Error, Result};
+use cumo_pool_core::runtime::Runtime;
+
+/// `attempt` tries once, at the effort in the request that it is given, and holds no lock when it returns.
+#[inline]
+pub fn block(
+    caller: Caller,
+    origin: Origin,
+    request: Request,
+    attempt: impl Fn(&Runtime, Request) -> Result<Block>,
+) -> Result<Block, Setback> {
+    let runtime = process::runtime()?;
+    let block = match attempt(runtime, Request { effort: Effort::Cached, ..request }) {
+        Err(Error::NeedsMoreEffort | Error::OutOfMemory(_)) => {
+            ladder::climb(caller, origin, &|runtime, effort| attempt(runtime, Request { effort, ..request }))?
+        }
+        done => done?,
+    };
+    if !matches!(caller, Caller::Native) {
+        gc::pace(runtime);
+    }
+    observe::allocated(|| caller.ruby(), request.size, &block, origin == Origin::Default);
+    Ok(block)
+}

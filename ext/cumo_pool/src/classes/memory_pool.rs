@@ -1,0 +1,86 @@
+//! The default pool: its switch, limit and counters, for the current device.
+
+use super::stream;
+use crate::gc;
+use crate::ruby::error::{self, OrRaise};
+use crate::ruby::process::{self, runtime, settings};
+use crate::ruby::{argument, gvl, hash};
+use cumo_pool_core::allocator::Effort;
+use cumo_pool_core::pool::Stats;
+use cumo_pool_core::source::Backend;
+use magnus::prelude::*;
+use magnus::{Error, RHash, RModule, Ruby, Symbol, Value, function};
+
+fn current_stats(ruby: &Ruby) -> Result<Stats, Error> {
+    let runtime = runtime().or_raise(ruby)?;
+    runtime.quarantine.poll(Effort::Grow);
+    Ok(runtime.defaults.current().or_raise(ruby)?.stats())
+}
+
+pub fn stats_hash(ruby: &Ruby, stats: &Stats) -> Result<RHash, Error> {
+    let tally = gc::tally();
+    Ok(hash!(ruby, {
+        used_bytes: stats.used_bytes,
+        free_bytes: stats.free_bytes,
+        reserved_bytes: stats.reserved_bytes,
+        peak_used_bytes: stats.peak_used_bytes,
+        peak_reserved_bytes: stats.peak_reserved_bytes,
+        allocations: stats.allocations,
+        driver_allocations: stats.driver_allocations,
+        driver_frees: stats.driver_frees,
+        minor_collections: tally.minor,
+        major_collections: tally.major,
+        collection_seconds: tally.time.as_secs_f64(),
+    }))
+}
+
+fn backend(ruby: &Ruby) -> Result<Symbol, Error> {
+    Ok(ruby.to_symbol(if runtime().or_raise(ruby)?.machine.backend() == Backend::Cuda { "cuda" } else { "host" }))
+}
+
+fn limit(ruby: &Ruby) -> Result<u64, Error> {
+    runtime().and_then(|runtime| runtime.defaults.current()?.source().current_limit()).or_raise(ruby)
+}
+
+fn set_limit(ruby: &Ruby, limit: Value) -> Result<(), Error> {
+    settings().set_limit(argument::limit(ruby, limit)?);
+    gc::reconsider();
+    Ok(())
+}
+
+fn free_all_blocks(ruby: &Ruby, stream: Value) -> Result<(), Error> {
+    let stream = stream::last_handle(ruby, stream)?;
+    let runtime = runtime().or_raise(ruby)?;
+    let pool = runtime.defaults.current().or_raise(ruby)?;
+    gvl::without(|| runtime.caches.empty(&**pool, stream))?.or_raise(ruby)
+}
+
+fn reset_peaks() {
+    process::started().into_iter().flat_map(|runtime| runtime.defaults.pools()).for_each(|pool| pool.reset_peaks());
+}
+
+fn check(ruby: &Ruby) -> Result<(), Error> {
+    let checked = process::started().map_or(Ok(()), |runtime| runtime.caches.check());
+    checked.map_err(|why| Error::new(ruby.get_inner(&error::GENERAL), why))
+}
+
+pub fn init(native: RModule) -> Result<(), Error> {
+    macro_rules! counter {
+        ($name:literal, $read:expr) => {
+            native.define_singleton_method($name, function!(|ruby: &Ruby| current_stats(ruby).map($read), 0))?
+        };
+    }
+    counter!("used_bytes", |stats| stats.used_bytes);
+    counter!("free_bytes", |stats| stats.free_bytes);
+    counter!("total_bytes", |stats| stats.used_bytes + stats.free_bytes);
+    counter!("n_free_blocks", |stats| stats.free_blocks);
+    native.define_singleton_method("stats", function!(|ruby: &Ruby| stats_hash(ruby, &current_stats(ruby)?), 0))?;
+    native.define_singleton_method("enabled?", function!(|| settings().is_enabled(), 0))?;
+    native.define_singleton_method("switch", function!(|on: bool| settings().set_enabled(on), 1))?;
+    native.define_singleton_method("backend", function!(backend, 0))?;
+    native.define_singleton_method("limit", function!(limit, 0))?;
+    native.define_singleton_method("limit=", function!(set_limit, 1))?;
+    native.define_singleton_method("free_all_blocks", function!(free_all_blocks, 1))?;
+    native.define_singleton_method("reset_peaks", function!(reset_peaks, 0))?;
+    native.define_singleton_method("check", function!(check, 0))
+}

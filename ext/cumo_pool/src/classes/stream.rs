@@ -1,0 +1,77 @@
+//! `CumoPool::Stream`, and reading whatever names a stream.
+
+use crate::ruby::error::OrRaise;
+use crate::ruby::{argument, gvl, process};
+use cumo_pool_core::allocator::Effort;
+use cumo_pool_core::base::StreamHandle;
+use cumo_pool_core::buffer::{Stream, StreamRef};
+use magnus::prelude::*;
+use magnus::{Error, Integer, RClass, RModule, Ruby, Value, function, method, typed_data::Obj};
+use std::sync::Arc;
+
+#[magnus::wrap(class = "CumoPool::Stream", free_immediately, frozen_shareable)]
+pub struct RubyStream(Arc<Stream>);
+
+/// Nil, a `Stream`, an Integer handle, or an object with `handle`.
+pub fn from_value(ruby: &Ruby, value: Value) -> Result<StreamRef, Error> {
+    if value.is_nil() {
+        return Ok(StreamRef::NULL);
+    }
+    let handle = if Integer::from_value(value).is_some() {
+        value
+    } else if let Ok(stream) = <&RubyStream>::try_convert(value) {
+        return Ok(StreamRef::Owned(stream.0.clone()));
+    } else if value.respond_to("handle", false)? {
+        value.funcall("handle", ())?
+    } else {
+        let message =
+            format!("stream must be a Stream, an Integer handle or an object with #handle, not {}", value.class());
+        return Err(Error::new(ruby.exception_type_error(), message));
+    };
+    Ok(StreamRef::Handle(StreamHandle(argument::exact(ruby, "stream handle", handle)?)))
+}
+
+/// The handle that a stream has or had, to pick cached blocks by. Nil picks all.
+pub fn last_handle(ruby: &Ruby, value: Value) -> Result<Option<StreamHandle>, Error> {
+    (!value.is_nil()).then(|| from_value(ruby, value).map(|stream| stream.last_handle())).transpose()
+}
+
+impl RubyStream {
+    fn create(ruby: &Ruby, class: RClass, device: Value) -> Result<Obj<Self>, Error> {
+        let device = argument::device(ruby, device)?;
+        let stream = process::runtime().and_then(|runtime| Stream::new(runtime.machine.driver()?, device));
+        Ok(ruby.obj_wrap_as(Self(Arc::new(stream.or_raise(ruby)?)), class))
+    }
+
+    fn handle(ruby: &Ruby, this: &Self) -> Result<usize, Error> {
+        this.0.handle().map(|handle| handle.0).or_raise(ruby)
+    }
+
+    fn synchronize(ruby: &Ruby, this: Obj<Self>) -> Result<Obj<Self>, Error> {
+        let stream = this.0.clone();
+        gvl::without(|| stream.synchronize())?.or_raise(ruby).map(|()| this)
+    }
+
+    /// Its cached blocks could serve no other stream, so they go back too.
+    fn close(ruby: &Ruby, this: &Self) -> Result<(), Error> {
+        let stream = this.0.clone();
+        let Ok(handle) = stream.handle() else { return Ok(()) };
+        let runtime = process::runtime().or_raise(ruby)?;
+        gvl::without(|| {
+            stream.close()?;
+            runtime.quarantine.poll(Effort::Grow);
+            runtime.caches.empty_all(Some(handle))
+        })?
+        .or_raise(ruby)
+    }
+}
+
+pub fn init(ruby: &Ruby, gem: RModule, native: RModule) -> Result<(), Error> {
+    let class = super::define_class::<RubyStream>(ruby, gem, "Stream")?;
+    native.define_singleton_method("new_stream", function!(RubyStream::create, 2))?;
+    class.define_method("handle", method!(RubyStream::handle, 0))?;
+    class.define_method("device", method!(|this: &RubyStream| this.0.device(), 0))?;
+    class.define_method("synchronize", method!(RubyStream::synchronize, 0))?;
+    class.define_method("close", method!(RubyStream::close, 0))?;
+    class.define_method("closed?", method!(|this: &RubyStream| this.0.is_closed(), 0))
+}

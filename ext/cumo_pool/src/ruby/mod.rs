@@ -1,0 +1,33 @@
+//! Talking to Ruby: arguments, errors, the GVL and interrupts, and the state of the process.
+
+pub mod argument;
+#[forbid(unsafe_code)]
+pub mod error;
+pub mod gvl;
+pub mod interrupts;
+pub mod process;
+
+use magnus::{Error, RModule, Ruby};
+
+/// Stores each value in `hash` under its name as a Symbol, and gives the hash.
+macro_rules! fill {
+    ($ruby:expr, $hash:expr, { $($key:ident: $value:expr),* $(,)? }) => {{
+        let hash: magnus::RHash = $hash;
+        $(hash.aset($ruby.sym_new(stringify!($key)), $value)?;)*
+        hash
+    }};
+}
+
+macro_rules! hash {
+    ($ruby:expr, $pairs:tt) => {
+        $crate::ruby::fill!($ruby, $ruby.hash_new(), $pairs)
+    };
+}
+
+pub(crate) use {fill, hash};
+
+pub fn init(ruby: &Ruby, native: RModule) -> Result<(), Error> {
+    error::init(ruby);
+    interrupts::init(ruby);
+    process::init(ruby, native)
+}

@@ -1,0 +1,102 @@
+//! What every allocator takes and gives.
+
+use crate::base::{Error, Kind, Owner, Queue, Result, StreamHandle};
+
+/// How far an allocator may go for a request. Where that is not enough, it fails with [`Error::NeedsMoreEffort`].
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Effort {
+    /// Only what is cached: the warm path, which never waits.
+    Cached,
+    /// New memory from the source too.
+    Grow,
+    /// Also give up what it caches, and take holes from other streams.
+    Reclaim,
+}
+
+impl Effort {
+    pub fn allows(self, needed: Self) -> Result<()> {
+        if self >= needed { Ok(()) } else { Err(Error::NeedsMoreEffort) }
+    }
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct Request {
+    pub size: u64,
+    pub stream: StreamHandle,
+    pub owner: Owner,
+    pub effort: Effort,
+    /// The host is likely to read the block, and no kernel counts into it.
+    pub for_host: bool,
+}
+
+impl Request {
+    /// A request on the null stream, at full effort.
+    pub fn new(size: u64, owner: Owner) -> Self {
+        Self { size, stream: StreamHandle::NULL, owner, effort: Effort::Reclaim, for_host: false }
+    }
+
+    pub fn on(self, stream: StreamHandle) -> Self {
+        Self { stream, ..self }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Block {
+    /// Null for a request of zero bytes.
+    pub address: u64,
+    /// At least the size requested.
+    pub size: u64,
+    pub kind: Kind,
+    /// Work of the block's last holder may still be pending on this queue.
+    pub queue: Queue,
+}
+
+/// Anything that hands out blocks and takes them back, from any thread.
+pub trait Allocator: Send + Sync {
+    /// A request of zero bytes gives a null block, which needs no free.
+    fn allocate(&self, request: Request) -> Result<Block>;
+
+    /// Takes a block back and returns its size. [`Error::UnknownBlock`] means that
+    /// nothing changed; after any other error the block is no longer the caller's.
+    fn free(&self, address: u64, owner: Owner) -> Result<u64>;
+
+    /// Whether `address` starts a live block of this allocator.
+    fn owns(&self, address: u64) -> bool;
+
+    /// Whether any of its blocks can be of this kind.
+    fn gives(&self, kind: Kind) -> bool;
+
+    /// Whether it serves requests of this size, memory allowing. All serve zero.
+    fn accepts(&self, _size: u64) -> bool {
+        true
+    }
+
+    /// Offers `found` each queue that a block for `request` could be on, until it says yes.
+    /// A cache may reuse only blocks of those queues.
+    fn find_queue(&self, request: &Request, found: &mut dyn FnMut(&Queue) -> bool) -> bool;
+
+    /// Whether freeing this block now is likely to wait for the card.
+    fn free_would_wait(&self, _address: u64) -> bool {
+        false
+    }
+
+    /// Changes a block's size without moving it, and returns the new size.
+    fn resize_in_place(&self, _address: u64, _size: u64) -> Option<u64> {
+        None
+    }
+
+    /// Gives back what is cached, for one stream handle or for all. The handle may be dead.
+    fn free_all_blocks(&self, _stream: Option<StreamHandle>) -> Result<()> {
+        Ok(())
+    }
+
+    /// Gives back the cached blocks that another allocator counts as live, and no more.
+    fn release_to_upstream(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// Verifies the bookkeeping, in time linear in the blocks.
+    fn check(&self) -> Result<(), String> {
+        Ok(())
+    }
+}

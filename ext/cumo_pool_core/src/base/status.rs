@@ -1,0 +1,14 @@
+//! The CUDA status codes that get special treatment.
+
+use cudarc::driver::sys::CUresult::*;
+
+pub const SUCCESS: u32 = CUDA_SUCCESS as u32;
+pub const INVALID_VALUE: u32 = CUDA_ERROR_INVALID_VALUE as u32;
+pub const OUT_OF_MEMORY: u32 = CUDA_ERROR_OUT_OF_MEMORY as u32;
+pub const NOT_INITIALIZED: u32 = CUDA_ERROR_NOT_INITIALIZED as u32;
+pub const DEINITIALIZED: u32 = CUDA_ERROR_DEINITIALIZED as u32;
+pub const STUB_LIBRARY: u32 = CUDA_ERROR_STUB_LIBRARY as u32;
+pub const NO_DEVICE: u32 = CUDA_ERROR_NO_DEVICE as u32;
+pub const INVALID_CONTEXT: u32 = CUDA_ERROR_INVALID_CONTEXT as u32;
+pub const NOT_READY: u32 = CUDA_ERROR_NOT_READY as u32;
+pub const CONTEXT_IS_DESTROYED: u32 = CUDA_ERROR_CONTEXT_IS_DESTROYED as u32;

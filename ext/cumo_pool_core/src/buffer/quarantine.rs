@@ -1,0 +1,106 @@
+//! Freed blocks that other streams may still be using.
+
+use super::StreamRef;
+use crate::allocator::{Allocator, Effort};
+use crate::base::sync::{AtomicBool, Mutex};
+use crate::base::{Context, Error, Owner};
+use crate::driver::{Driver, Event};
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+/// A poll stops after this many blocks that are not ready, and the next one starts behind
+/// them. So a long queue on a slow stream neither slows each allocation nor hides other blocks.
+const POLL_MISSES: usize = 8;
+
+/// The point in a context that a block waits for. Without an event, because making one
+/// failed, that is the end of all its work.
+pub struct Fence(Context, Option<Event>);
+
+impl Fence {
+    /// The end of the work queued so far, on a stream of `context`.
+    pub fn after(context: &Context, stream: &StreamRef) -> Self {
+        Self(*context, stream.mark(context).ok())
+    }
+
+    pub fn at(event: Event) -> Self {
+        Self(*event.context(), Some(event))
+    }
+
+    fn is_passed(&self, effort: Effort) -> bool {
+        let passed = match (&self.1, effort) {
+            (Some(event), Effort::Reclaim) => event.synchronize().map(|()| true),
+            (Some(event), _) => event.is_done(),
+            (None, Effort::Cached) => Ok(false),
+            (None, _) => Driver::get().and_then(|driver| driver.synchronize_context(&self.0)).map(|()| true),
+        };
+        matches!(passed, Ok(true) | Err(Error::ContextDestroyed))
+    }
+}
+
+struct Held {
+    allocator: Arc<dyn Allocator>,
+    address: u64,
+    fences: Vec<Fence>,
+}
+
+#[derive(Default)]
+pub struct Quarantine {
+    /// While it is false, a poll takes no lock.
+    occupied: AtomicBool,
+    /// Held during a sweep, so that a drain also waits for the block in another thread's hands.
+    sweeping: Mutex<()>,
+    /// Never held during a driver call: a free from the GC must get it at once.
+    held: Mutex<VecDeque<Held>>,
+}
+
+impl Quarantine {
+    /// Frees a buffer's block once every fence is passed.
+    pub(super) fn admit(&self, allocator: Arc<dyn Allocator>, address: u64, fences: Vec<Fence>) {
+        self.keep(Held { allocator, address, fences });
+        self.poll(Effort::Grow);
+    }
+
+    fn keep(&self, block: Held) {
+        let mut held = self.held.lock();
+        held.push_back(block);
+        self.occupied.store(true, Relaxed);
+    }
+
+    /// Frees blocks whose streams have passed. The warm path leaves those whose free would wait.
+    #[inline]
+    pub fn poll(&self, effort: Effort) {
+        if self.occupied.load(Relaxed)
+            && let Some(_alone) = self.sweeping.try_lock()
+        {
+            self.sweep(effort.min(Effort::Grow), POLL_MISSES);
+        }
+    }
+
+    /// Waits for the streams and frees every block.
+    pub fn drain(&self) {
+        let _alone = self.sweeping.lock();
+        self.sweep(Effort::Reclaim, usize::MAX);
+    }
+
+    #[cold]
+    fn sweep(&self, effort: Effort, mut misses: usize) {
+        let count = self.held.lock().len();
+        for _ in 0..count {
+            let Some(mut block) = self.held.lock().pop_front() else { break };
+            block.fences.retain(|fence| !fence.is_passed(effort));
+            if block.fences.is_empty() && (effort > Effort::Cached || !block.allocator.free_would_wait(block.address)) {
+                // Whoever freed the buffer has moved on. A source retries what it could not release.
+                _ = block.allocator.free(block.address, Owner::Buffer);
+                continue;
+            }
+            self.keep(block);
+            misses -= 1;
+            if misses == 0 {
+                break;
+            }
+        }
+        let held = self.held.lock();
+        self.occupied.store(!held.is_empty(), Relaxed);
+    }
+}

@@ -1,0 +1,4 @@
+//! Profiles, traces and replays.
+
+pub mod profile;
+pub mod trace;

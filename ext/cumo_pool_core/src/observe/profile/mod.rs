@@ -1,0 +1,11 @@
+//! What a run or a replay did with its memory, in space that follows the live blocks.
+
+mod ledger;
+mod map;
+mod recording;
+mod timeline;
+
+pub use ledger::{Allocation, Ledger, SiteUse, SizeClass};
+pub use map::{Extent, MapSpan, MappedSegment, SegmentMap};
+pub use recording::Recording;
+pub use timeline::{Sample, Timeline};

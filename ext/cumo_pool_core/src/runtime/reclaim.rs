@@ -1,0 +1,67 @@
+//! Getting back memory that nobody is using. All of it may wait for the card.
+
+use crate::allocator::{Allocator, Shared};
+use crate::base::sync::Mutex;
+use crate::base::{Error, Result, StreamHandle};
+use crate::buffer::Quarantine;
+use crate::pool::Pool;
+use crate::source::Machine;
+use std::sync::{Arc, Weak};
+
+/// Every allocator that may be caching memory under the limit.
+pub struct Caches {
+    machine: Arc<Machine>,
+    quarantine: Arc<Quarantine>,
+    oldest_first: Mutex<Vec<Weak<dyn Allocator>>>,
+}
+
+impl Caches {
+    pub(super) fn new(machine: Arc<Machine>, quarantine: Arc<Quarantine>) -> Self {
+        Self { machine, quarantine, oldest_first: Mutex::default() }
+    }
+
+    pub fn register(&self, allocator: Shared) {
+        let mut caches = self.oldest_first.lock();
+        caches.retain(|cache| cache.strong_count() > 0);
+        caches.push(Arc::downgrade(&allocator));
+    }
+
+    /// Newest first, so that a cache comes before the upstream that it frees into.
+    fn all(&self) -> Vec<Shared> {
+        self.oldest_first.lock().iter().rev().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Empties every cache, for one stream handle or for all.
+    pub fn empty_all(&self, stream: Option<StreamHandle>) -> Result<()> {
+        if stream.is_none() {
+            self.finish_frees();
+        }
+        self.all().iter().map(|cache| cache.free_all_blocks(stream)).fold(Ok(()), Result::and)
+    }
+
+    pub fn empty(&self, allocator: &dyn Allocator, stream: Option<StreamHandle>) -> Result<()> {
+        self.finish_frees();
+        allocator.free_all_blocks(stream)
+    }
+
+    /// Closes a pool. Blocks that only wait in caches or for a stream do not count as live.
+    pub fn close(&self, pool: &Pool) -> Result<()> {
+        self.finish_frees();
+        match pool.close() {
+            Err(Error::InUse { .. }) => self.all().iter().try_for_each(|cache| cache.release_to_upstream())?,
+            done => return done,
+        }
+        pool.close()
+    }
+
+    /// Finishes the frees that are waiting for a stream, or that the driver refused.
+    fn finish_frees(&self) {
+        self.quarantine.drain();
+        self.machine.retry_releases();
+    }
+
+    /// Verifies the bookkeeping of each.
+    pub fn check(&self) -> Result<(), String> {
+        self.all().iter().try_for_each(|cache| cache.check())
+    }
+}
