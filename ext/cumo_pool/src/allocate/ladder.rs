@@ -1,9 +1,9 @@
 //! The retry ladder: everything between a miss on the warm path and the error. The numbers are
 //! those of the steps in `docs/reference.md`.
 
-use super::{Caller, Origin, Setback};
+use super::{Caller, Origin, Setback, diagnosis};
+use crate::gc;
 use crate::ruby::{gvl, process};
-use crate::{gc, observe};
 use cumo_pool_core::allocator::Effort;
 use cumo_pool_core::base::{Error as CoreError, OutOfMemory, Refusal, Result as CoreResult};
 use cumo_pool_core::pacer::Collection;
@@ -54,10 +54,7 @@ pub fn climb<T>(caller: Caller, origin: Origin, attempt: &Attempt<T>) -> Result<
     if let Some(done) = ladder.steps().map_err(Setback::Ruby)? {
         return Ok(done?);
     }
-    let details = ladder.refusal.into_inner();
-    observe::failed(&details);
-    let pool_is_off = origin == Origin::Default && !process::settings().is_enabled();
-    Err(Setback::Exhausted { message: observe::out_of_memory_message(&details), pool_is_off })
+    Err(diagnosis::exhausted(ladder.refusal.into_inner(), origin))
 }
 
 impl<T> Ladder<'_, T> {

@@ -2,6 +2,7 @@
 //! ladder, and then the reports.
 
 mod caller;
+mod diagnosis;
 pub mod ladder;
 pub mod route;
 

@@ -21,6 +21,8 @@ pub struct Cumo {
     pub cuda_free: unsafe extern "C" fn(*mut c_void) -> c_uint,
     /// From Cumo 0.10.
     pub stream: Option<unsafe extern "C" fn() -> usize>,
+    /// From Cumo 0.10, the host reads through pinned memory and never touches an array's pages.
+    pub stages_reads: bool,
     /// From Cumo 0.14.
     pub drop_plans: Option<unsafe extern "C" fn()>,
 }
@@ -28,11 +30,9 @@ pub struct Cumo {
 pub static CUMO: OnceLock<Cumo> = OnceLock::new();
 
 #[inline]
-fn allocate_array(ruby: &Ruby, size: u64) -> Result<u64, Error> {
-    // SAFETY: it only reads Cumo's record of this thread's stream.
-    let stream = CUMO.get().and_then(|cumo| cumo.stream).map_or(0, |stream| unsafe { stream() });
-    let request =
-        Request { for_host: placement::is_for_host(size), ..Request::new(size, Owner::Cumo).on(StreamHandle(stream)) };
+fn allocate_array(ruby: &Ruby, size: u64, stream: usize) -> Result<u64, Error> {
+    let for_host = placement::is_for_host(size) && !CUMO.get().is_some_and(|cumo| cumo.stages_reads);
+    let request = Request { for_host, ..Request::new(size, Owner::Cumo).on(StreamHandle(stream)) };
     let chosen = route::current(ruby);
     let origin = if chosen.is_some() { Origin::Chosen } else { Origin::Default };
     allocate::block(Caller::Array(ruby), origin, request, |runtime, request| runtime.allocate(chosen.as_ref(), request))
@@ -44,7 +44,9 @@ fn allocate_array(ruby: &Ruby, size: u64) -> Result<u64, Error> {
 pub unsafe extern "C" fn allocate(pointer: *mut u64, size: usize, _flags: c_uint) -> c_uint {
     // SAFETY: Cumo allocates with the GVL, because it raises from here too.
     let ruby = unsafe { Ruby::get_unchecked() };
-    let error = match catch_unwind(AssertUnwindSafe(|| allocate_array(&ruby, size as u64))).map_err(drop) {
+    // SAFETY: it may raise for a stream that was destroyed, so it comes before this frame owns anything.
+    let stream = CUMO.get().and_then(|cumo| cumo.stream).map_or(0, |stream| unsafe { stream() });
+    let error = match catch_unwind(AssertUnwindSafe(|| allocate_array(&ruby, size as u64, stream))).map_err(drop) {
         Ok(Ok(address)) => {
             // SAFETY: Cumo passes the address of a local.
             unsafe { pointer.write(address) };

@@ -42,6 +42,7 @@ fn try_rebind() -> Result<(), String> {
         Cumo {
             cuda_free: library.import(c"cudaFree").ok_or("cudaFree cannot be found")?,
             stream: library.import(c"cumo_cuda_stream"),
+            stages_reads: library.import::<usize>(c"cumo_cuda_runtime_stage_alloc").is_some(),
             drop_plans: library.import(c"cumo_cuda_cufft_drop_plans"),
         }
     };

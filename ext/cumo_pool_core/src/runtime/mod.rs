@@ -34,7 +34,7 @@ impl Runtime {
         let machine = Arc::new(Machine::new(settings.backend, &settings.limit)?);
         let (defaults, quarantine) = (Arc::new(DefaultPools::new(&machine, settings)?), Arc::<Quarantine>::default());
         let caches = Caches::new(machine.clone(), quarantine.clone());
-        defaults.pools().iter().for_each(|pool| caches.register(pool.clone()));
+        defaults.pools().iter().for_each(|pool| caches.register_pool(pool));
         Ok(Self { machine, defaults, caches, quarantine, gauge: Gauge::default(), routed: Mutex::default() })
     }
 
@@ -44,7 +44,7 @@ impl Runtime {
             device = Some(self.machine.current_device()?);
         }
         let pool = Arc::new(Pool::new(self.machine.source(kind, device)?, options)?);
-        self.caches.register(pool.clone());
+        self.caches.register_pool(&pool);
         Ok(pool)
     }
 

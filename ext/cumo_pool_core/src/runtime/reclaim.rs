@@ -13,17 +13,30 @@ pub struct Caches {
     machine: Arc<Machine>,
     quarantine: Arc<Quarantine>,
     oldest_first: Mutex<Vec<Weak<dyn Allocator>>>,
+    /// Those of them that are pools, the default ones first.
+    pools: Mutex<Vec<Weak<Pool>>>,
 }
 
 impl Caches {
     pub(super) fn new(machine: Arc<Machine>, quarantine: Arc<Quarantine>) -> Self {
-        Self { machine, quarantine, oldest_first: Mutex::default() }
+        Self { machine, quarantine, oldest_first: Mutex::default(), pools: Mutex::default() }
     }
 
     pub fn register(&self, allocator: Shared) {
         let mut caches = self.oldest_first.lock();
         caches.retain(|cache| cache.strong_count() > 0);
         caches.push(Arc::downgrade(&allocator));
+    }
+
+    pub(super) fn register_pool(&self, pool: &Arc<Pool>) {
+        self.register(pool.clone());
+        let mut pools = self.pools.lock();
+        pools.retain(|pool| pool.strong_count() > 0);
+        pools.push(Arc::downgrade(pool));
+    }
+
+    pub fn pools(&self) -> Vec<Arc<Pool>> {
+        self.pools.lock().iter().filter_map(Weak::upgrade).collect()
     }
 
     /// Newest first, so that a cache comes before the upstream that it frees into.
