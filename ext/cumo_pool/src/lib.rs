@@ -4,7 +4,6 @@
 //! Two rules hold throughout. No Ruby code and no GC runs under a lock, because a GC
 //! frees blocks. No Ruby exception crosses a Rust frame that has anything to drop.
 
-#[forbid(unsafe_code)]
 mod allocate;
 mod attach;
 mod c_api;

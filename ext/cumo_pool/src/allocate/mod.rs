@@ -1,9 +1,14 @@
 //! The one way to a block, for Cumo's arrays, buffers and the C API: the warm path, else the retry
 //! ladder, and then the reports.
 
+#[forbid(unsafe_code)]
 mod caller;
+#[forbid(unsafe_code)]
 mod diagnosis;
+mod idle;
+#[forbid(unsafe_code)]
 pub mod ladder;
+#[forbid(unsafe_code)]
 pub mod route;
 
 pub use caller::{Caller, Origin, Setback};
@@ -13,6 +18,15 @@ use crate::{gc, observe};
 use cumo_pool_core::allocator::{Block, Effort, Request};
 use cumo_pool_core::base::{Error, Result};
 use cumo_pool_core::runtime::Runtime;
+use magnus::Ruby;
+
+/// What [`block`] does for a warm array of the default pools, with a bare address. It gives nothing, and
+/// has done nothing, in any other case.
+#[inline(always)]
+pub fn warm_array(ruby: &Ruby, request: &Request) -> Option<u64> {
+    let runtime = process::started().filter(|_| !observe::is_watching() && route::current(ruby).is_none())?;
+    runtime.try_allocate_array(request).inspect(|_| gc::pace(runtime))
+}
 
 /// `attempt` tries once, at the effort in the request that it is given, and holds no lock when it returns.
 #[inline]
@@ -25,7 +39,8 @@ pub fn block(
     let runtime = process::runtime()?;
     let block = match attempt(runtime, Request { effort: Effort::Cached, ..request }) {
         Err(Error::NeedsMoreEffort | Error::OutOfMemory(_)) => {
-            ladder::climb(caller, origin, &|runtime, effort| attempt(runtime, Request { effort, ..request }))?
+            ladder::climb(caller, origin, &|runtime, effort| attempt(runtime, Request { effort, ..request }))
+                .inspect(|_| idle::watch(runtime))?
         }
         done => done?,
     };

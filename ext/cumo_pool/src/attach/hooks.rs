@@ -29,10 +29,7 @@ pub struct Cumo {
 
 pub static CUMO: OnceLock<Cumo> = OnceLock::new();
 
-#[inline]
-fn allocate_array(ruby: &Ruby, size: u64, stream: usize) -> Result<u64, Error> {
-    let for_host = placement::is_for_host(size) && !CUMO.get().is_some_and(|cumo| cumo.stages_reads);
-    let request = Request { for_host, ..Request::new(size, Owner::Cumo).on(StreamHandle(stream)) };
+fn allocate_array(ruby: &Ruby, request: Request) -> Result<u64, Error> {
     let chosen = route::current(ruby);
     let origin = if chosen.is_some() { Origin::Chosen } else { Origin::Default };
     allocate::block(Caller::Array(ruby), origin, request, |runtime, request| runtime.allocate(chosen.as_ref(), request))
@@ -46,7 +43,24 @@ pub unsafe extern "C" fn allocate(pointer: *mut u64, size: usize, _flags: c_uint
     let ruby = unsafe { Ruby::get_unchecked() };
     // SAFETY: it may raise for a stream that was destroyed, so it comes before this frame owns anything.
     let stream = CUMO.get().and_then(|cumo| cumo.stream).map_or(0, |stream| unsafe { stream() });
-    let error = match catch_unwind(AssertUnwindSafe(|| allocate_array(&ruby, size as u64, stream))).map_err(drop) {
+    let for_host = placement::is_for_host(size as u64) && !CUMO.get().is_some_and(|cumo| cumo.stages_reads);
+    let request = Request { for_host, ..Request::new(size as u64, Owner::Cumo).on(StreamHandle(stream)) };
+    // SAFETY: Cumo passes the address of a local, and this frame owns nothing.
+    unsafe {
+        match catch_unwind(AssertUnwindSafe(|| allocate::warm_array(&ruby, &request))).map_err(drop) {
+            Ok(Some(address)) => pointer.write(address),
+            Ok(None) => return allocate_slowly(&ruby, pointer, request),
+            Err(()) => return UNKNOWN,
+        }
+    }
+    status::SUCCESS
+}
+
+/// # Safety
+/// `pointer` is writable, and the caller's frame owns nothing.
+#[inline(never)]
+unsafe fn allocate_slowly(ruby: &Ruby, pointer: *mut u64, request: Request) -> c_uint {
+    let error = match catch_unwind(AssertUnwindSafe(|| allocate_array(ruby, request))).map_err(drop) {
         Ok(Ok(address)) => {
             // SAFETY: Cumo passes the address of a local.
             unsafe { pointer.write(address) };
@@ -62,9 +76,20 @@ pub unsafe extern "C" fn allocate(pointer: *mut u64, size: usize, _flags: c_uint
 /// `cudaFree`. Cumo reports a failure, or raises it. Its static destructors call this
 /// after Ruby is gone.
 pub unsafe extern "C" fn free(pointer: *mut c_void) -> c_uint {
+    let warm = catch_unwind(|| {
+        observe::freeing(pointer as u64);
+        process::started().is_some_and(|runtime| runtime.try_free_array(pointer as u64))
+    });
+    // SAFETY: the pointer is Cumo's argument.
+    warm.map_or(UNKNOWN, |freed| if freed { status::SUCCESS } else { unsafe { free_slowly(pointer) } })
+}
+
+/// # Safety
+/// Cumo had `pointer` from us or from the CUDA runtime.
+#[inline(never)]
+unsafe fn free_slowly(pointer: *mut c_void) -> c_uint {
     let address = pointer as u64;
     let freed = catch_unwind(|| {
-        observe::freeing(address);
         process::started().map_or(Err(CoreError::UnknownBlock(address)), |runtime| runtime.free_array(address))
     });
     match (freed, CUMO.get()) {

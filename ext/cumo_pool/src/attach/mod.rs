@@ -7,6 +7,7 @@
 mod hooks;
 mod library;
 mod placement;
+mod transfers;
 
 use crate::allocate::ladder;
 use crate::ruby::process;
@@ -46,7 +47,7 @@ fn try_rebind() -> Result<(), String> {
             drop_plans: library.import(c"cumo_cuda_cufft_drop_plans"),
         }
     };
-    hooks::CUMO.get_or_init(|| cumo);
+    let cumo = hooks::CUMO.get_or_init(|| cumo);
     ladder::DROP_CUMO_CACHES.get_or_init(|| hooks::drop_caches);
     // Frees first: a block of ours must never reach the real `cudaFree`.
     let changes = [
@@ -57,7 +58,11 @@ fn try_rebind() -> Result<(), String> {
     let changes: Vec<_> = changes.iter().flat_map(|(slots, to)| slots.iter().map(|&at| (at, *to as usize))).collect();
     // SAFETY: each hook has the signature of the import that it replaces.
     unsafe { library.rebind(&changes) }
-        .map_err(|error| format!("the import table of {} cannot be changed: {error}", library.path()))
+        .map_err(|error| format!("the import table of {} cannot be changed: {error}", library.path()))?;
+    if !cumo.stages_reads {
+        transfers::install(&library);
+    }
+    Ok(())
 }
 
 pub fn init(native: RModule) -> Result<(), Error> {

@@ -1,20 +1,26 @@
 //! The default pool: its switch, limit and counters, for the current device.
 
 use super::stream;
+use crate::allocate::ladder;
 use crate::gc;
 use crate::ruby::error::{self, OrRaise};
 use crate::ruby::process::{self, runtime, settings};
 use crate::ruby::{argument, gvl, hash};
 use cumo_pool_core::allocator::Effort;
-use cumo_pool_core::pool::Stats;
+use cumo_pool_core::pacer::Collection;
+use cumo_pool_core::pool::{Pool, Stats};
 use cumo_pool_core::source::Backend;
 use magnus::prelude::*;
 use magnus::{Error, RHash, RModule, Ruby, Symbol, Value, function};
 
-fn current_stats(ruby: &Ruby) -> Result<Stats, Error> {
+fn current_pool(ruby: &Ruby) -> Result<&'static Pool, Error> {
     let runtime = runtime().or_raise(ruby)?;
     runtime.quarantine.poll(Effort::Grow);
-    Ok(runtime.defaults.current().or_raise(ruby)?.stats())
+    Ok(runtime.defaults.current().or_raise(ruby)?)
+}
+
+fn current_stats(ruby: &Ruby) -> Result<Stats, Error> {
+    current_pool(ruby).map(Pool::stats)
 }
 
 pub fn stats_hash(ruby: &Ruby, stats: &Stats) -> Result<RHash, Error> {
@@ -48,6 +54,22 @@ fn set_limit(ruby: &Ruby, limit: Value) -> Result<(), Error> {
     Ok(())
 }
 
+fn set_garbage_limit(ruby: &Ruby, limit: Value) -> Result<(), Error> {
+    settings().set_garbage_limit(argument::limit(ruby, limit)?).or_raise(ruby)?;
+    gc::reconsider();
+    Ok(())
+}
+
+/// Returns the bytes that went back. Before the first use there are none, and the driver stays closed.
+fn trim(ruby: &Ruby) -> Result<u64, Error> {
+    let Some(runtime) = process::started() else { return Ok(0) };
+    let before = runtime.reserved();
+    ladder::DROP_CUMO_CACHES.get().map(gvl::protected).transpose()?;
+    gc::collect_now(ruby, runtime, Collection::Major)?;
+    gvl::without(|| runtime.caches.empty_all(None))?.or_raise(ruby)?;
+    Ok(before.saturating_sub(runtime.reserved()))
+}
+
 fn free_all_blocks(ruby: &Ruby, stream: Value) -> Result<(), Error> {
     let stream = stream::last_handle(ruby, stream)?;
     let runtime = runtime().or_raise(ruby)?;
@@ -73,7 +95,13 @@ pub fn init(native: RModule) -> Result<(), Error> {
     counter!("used_bytes", |stats| stats.used_bytes);
     counter!("free_bytes", |stats| stats.free_bytes);
     counter!("total_bytes", |stats| stats.used_bytes + stats.free_bytes);
-    counter!("n_free_blocks", |stats| stats.free_blocks);
+    native.define_singleton_method(
+        "n_free_blocks",
+        function!(|ruby: &Ruby| current_pool(ruby).map(Pool::free_blocks), 0),
+    )?;
+    native.define_singleton_method("garbage_limit", function!(|| settings().garbage_limit(), 0))?;
+    native.define_singleton_method("garbage_limit=", function!(set_garbage_limit, 1))?;
+    native.define_singleton_method("trim", function!(trim, 0))?;
     native.define_singleton_method("stats", function!(|ruby: &Ruby| stats_hash(ruby, &current_stats(ruby)?), 0))?;
     native.define_singleton_method("enabled?", function!(|| settings().is_enabled(), 0))?;
     native.define_singleton_method("switch", function!(|on: bool| settings().set_enabled(on), 1))?;

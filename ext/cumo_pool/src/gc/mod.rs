@@ -3,6 +3,7 @@
 mod collect;
 mod heap;
 mod job;
+mod padding;
 
 pub use collect::{full_without_interrupts, is_disabled};
 pub use heap::is_finalizing;
@@ -10,11 +11,14 @@ pub use heap::is_finalizing;
 use crate::observe;
 use crate::ruby::process;
 use cumo_pool_core::base::fork::PerProcess;
+use cumo_pool_core::base::size::Human;
 use cumo_pool_core::base::sync::Mutex;
 use cumo_pool_core::pacer::{Collection, Decision, MIN_ALLOWANCE, Pacer, Reading};
 use cumo_pool_core::runtime::Runtime;
 use magnus::{Error, Object, RModule, Ruby, function};
 use std::ffi::c_void;
+use std::io::Write;
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -30,9 +34,12 @@ pub struct Tally {
 struct PacingState {
     pacer: Pacer,
     tally: Tally,
+    has_warned: bool,
 }
 
 static STATE: PerProcess<Mutex<PacingState>> = PerProcess::empty();
+
+static LOADED: LazyLock<Instant> = LazyLock::new(Instant::now);
 
 /// For tests of other people's code: collect at the first safe point after every allocation.
 static EAGER: AtomicBool = AtomicBool::new(false);
@@ -71,7 +78,7 @@ pub fn pace(runtime: &Runtime) {
     }
 }
 
-/// The limit has changed, and the allowance may have to.
+/// A limit has changed, and the allowance may have to.
 pub fn reconsider() {
     if let Some(runtime) = process::started() {
         with_state(|state| state.pacer.reconsider());
@@ -82,22 +89,46 @@ pub fn reconsider() {
 /// Collects at once and runs the finalizers, whatever `GC.disable` says. Interrupts
 /// come back as the error.
 pub fn collect_now(ruby: &Ruby, runtime: &Runtime, collection: Collection) -> Result<(), Error> {
-    timed(runtime, collection, || collect::by_method(ruby, collection))
+    timed(ruby, runtime, collection, &read(ruby, runtime), || collect::by_method(ruby, collection))
 }
 
-fn timed(runtime: &Runtime, collection: Collection, collect: impl FnOnce() -> Result<(), Error>) -> Result<(), Error> {
-    let (level, start) = (runtime.gauge.level(), Instant::now());
+fn read(ruby: &Ruby, runtime: &Runtime) -> Reading {
+    Reading {
+        level: runtime.gauge.level(),
+        time: LOADED.elapsed(),
+        room: runtime.room().unwrap_or(u64::MAX),
+        garbage_limit: process::settings().garbage_limit(),
+        majors: heap::major_count(ruby),
+        slots: heap::is_known().then(|| heap::slots(ruby)),
+        finalizing: is_finalizing(ruby),
+    }
+}
+
+/// Counts the collections that really ran, which need not be the one that was asked for.
+fn timed(
+    ruby: &Ruby,
+    runtime: &Runtime,
+    asked: Collection,
+    start: &Reading,
+    collect: impl FnOnce() -> Result<(), Error>,
+) -> Result<(), Error> {
+    let (minors, began) = (heap::minor_count(ruby), Instant::now());
     // Keeps other Ractors from asking for the same collection.
     runtime.gauge.arm(MIN_ALLOWANCE);
     let outcome = collect();
-    let cost = start.elapsed();
-    with_state(|PacingState { pacer, tally }| {
-        pacer.collected(collection, level, cost);
-        *(if collection == Collection::Minor { &mut tally.minor } else { &mut tally.major }) += 1;
-        tally.time += cost;
+    let cost = began.elapsed();
+    let (minor, major) = if heap::is_known() {
+        (heap::minor_count(ruby) - minors, heap::major_count(ruby) - start.majors)
+    } else {
+        (0, 1)
+    };
+    with_state(|PacingState { pacer, tally, .. }| {
+        pacer.collected(asked, start, cost);
+        *tally = Tally { minor: tally.minor + minor, major: tally.major + major, time: tally.time + cost };
     });
     runtime.gauge.arm(0);
-    observe::collected(collection, cost);
+    let ran = (0..minor).map(|_| Collection::Minor).chain((0..major).map(|_| Collection::Major));
+    ran.for_each(|collection| observe::collected(collection, cost / (minor + major) as u32));
     outcome
 }
 
@@ -113,18 +144,37 @@ fn answer_gauge(ruby: &Ruby, runtime: &Runtime) -> Result<(), Error> {
         gauge.arm(MIN_ALLOWANCE);
         return collect::let_ruby_decide();
     }
-    let (room, majors) = (runtime.defaults.room().unwrap_or(u64::MAX), heap::major_count(ruby));
-    let reading =
-        Reading { level: gauge.level(), room, majors, slots: heap::slots(ruby), finalizing: is_finalizing(ruby) };
+    let reading = read(ruby, runtime);
     let eager = EAGER.load(Relaxed).then_some(Decision::Collect(Collection::Minor));
     match eager.unwrap_or_else(|| with_state(|state| state.pacer.decide(reading))) {
-        Decision::Wait(allowance) => gauge.arm(allowance),
-        Decision::Collect(_) if is_disabled(ruby) => gauge.arm(MIN_ALLOWANCE),
+        Decision::Wait(allowance) => {
+            gauge.arm(allowance);
+            warn_if_squeezed(runtime, reading.room);
+        }
+        Decision::Collect(_) if is_disabled(ruby) => {
+            // The program may allocate nothing from the pool while the GC is on, so Ruby is told to collect then.
+            ruby.gc_adjust_memory_usage(heap::malloc_limit(ruby) as isize + 1);
+            gauge.arm(MIN_ALLOWANCE);
+        }
         Decision::Collect(collection) => {
-            timed(runtime, collection, || collect::in_job(ruby, collection).and_then(|()| heap::pad_if_cramped(ruby)))?
+            timed(ruby, runtime, collection, &reading, || collect::in_job(ruby, collection))?;
+            padding::pad_if_cramped(ruby)?;
         }
     }
     Ok(())
+}
+
+fn warn_if_squeezed(runtime: &Runtime, room: u64) {
+    if with_state(|state| state.pacer.is_squeezed() && !std::mem::replace(&mut state.has_warned, true)) {
+        let limit = runtime.defaults.current().and_then(|pool| pool.source().current_limit());
+        _ = writeln!(
+            std::io::stderr(),
+            "cumo_pool: live data leaves only {} of the limit of {}, so Ruby has to collect very often, and the \
+             program runs slowly. Raise CUMO_MEMORY_POOL_LIMIT or CumoPool.limit, or keep less data.",
+            Human(room),
+            Human(limit.unwrap_or(0)),
+        );
+    }
 }
 
 unsafe extern "C" fn run_job(_: *mut c_void) {
@@ -145,5 +195,8 @@ pub fn init(ruby: &Ruby, native: RModule) -> Result<(), Error> {
     job::register();
     collect::init(ruby);
     heap::init(ruby);
+    padding::init(ruby);
+    LazyLock::force(&LOADED);
+    native.define_singleton_method("expect_ractors", function!(collect::expect_ractors, 0))?;
     native.define_singleton_method("collect_eagerly", function!(collect_eagerly, 0))
 }

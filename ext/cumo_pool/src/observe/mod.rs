@@ -29,6 +29,11 @@ struct Observers {
     tracers: Vec<(u64, Tracer)>,
 }
 
+#[inline]
+pub fn is_watching() -> bool {
+    WATCHING.load(Relaxed)
+}
+
 /// Never reused, so an id from before a fork finds nothing in the child.
 fn next_id() -> u64 {
     static NEXT: AtomicU64 = AtomicU64::new(0);

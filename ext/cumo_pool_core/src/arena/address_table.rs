@@ -8,7 +8,7 @@ use super::node::{NIL, NodeId, Nodes};
 const FIRST_BUCKETS: usize = 256;
 
 /// 2^64 over the golden ratio, which spreads evenly spaced addresses evenly.
-const SPREAD: u64 = 0x9E37_79B9_7F4A_7C15;
+pub const SPREAD: u64 = 0x9E37_79B9_7F4A_7C15;
 
 pub struct AddressTable {
     buckets: Vec<NodeId>,
@@ -58,28 +58,20 @@ impl AddressTable {
         }
     }
 
+    #[inline]
     pub fn find(&self, nodes: &Nodes, address: u64) -> Option<NodeId> {
         nodes.chain(self.buckets[self.bucket(address)]).find(|&id| nodes[id].address == address)
     }
 
-    /// Removes the block at `address` if it is in `state`.
     #[inline]
-    pub fn remove(&mut self, nodes: &mut Nodes, address: u64, state: super::NodeState) -> Option<NodeId> {
-        let bucket = self.bucket(address);
-        let (mut prev, mut id) = (NIL, self.buckets[bucket]);
-        while id != NIL && nodes[id].address != address {
-            (prev, id) = (id, nodes[id].next);
+    pub fn remove(&mut self, nodes: &mut Nodes, id: NodeId) {
+        let (bucket, next) = (self.bucket(nodes[id].address), nodes[id].next);
+        let mut link = &mut self.buckets[bucket];
+        while *link != id {
+            let other = *link;
+            link = &mut nodes[other].next;
         }
-        if id == NIL || nodes[id].state != state {
-            return None;
-        }
-        let next = nodes[id].next;
-        if prev == NIL {
-            self.buckets[bucket] = next;
-        } else {
-            nodes[prev].next = next;
-        }
+        *link = next;
         self.len -= 1;
-        Some(id)
     }
 }

@@ -2,11 +2,13 @@
 
 use super::node::{NIL, NodeId, Nodes};
 use crate::base::size::{GRAIN, MAX_BLOCK};
+use std::num::NonZero;
 
 /// Each power of two has 64 bins, one word of bitmap: sizes in a bin differ by under 1.6%.
 const STEP_BITS: u32 = 6;
 const STEPS: usize = 1 << STEP_BITS;
-const LEVELS: usize = bin_of(MAX_BLOCK) / STEPS + 1;
+/// A power of two, so that a level needs no bounds check.
+const LEVELS: usize = (bin_of(MAX_BLOCK) / STEPS + 1).next_power_of_two();
 
 /// How many blocks of its own bin a request tries before it takes from a higher one.
 pub const QUICK_LOOK: usize = 4;
@@ -24,12 +26,18 @@ pub const fn bin_of(size: u64) -> usize {
 pub struct Bins {
     levels: u64,
     steps: [u64; LEVELS],
-    heads: [NodeId; LEVELS * STEPS],
+    /// As many as the largest segment needs, so that a stream with little memory has little bookkeeping.
+    heads: Vec<NodeId>,
 }
 
 impl Bins {
     pub fn new() -> Self {
-        Self { levels: 0, steps: [0; LEVELS], heads: [NIL; LEVELS * STEPS] }
+        Self { levels: 0, steps: [0; LEVELS], heads: Vec::new() }
+    }
+
+    /// Call it before a block of `size` can be inserted.
+    pub fn make_room_for(&mut self, size: u64) {
+        self.heads.resize(self.heads.len().max(bin_of(size) + 1), NIL);
     }
 
     #[inline]
@@ -41,7 +49,7 @@ impl Bins {
         if head != NIL {
             nodes[head].prev = id;
         }
-        self.steps[bin / STEPS] |= 1 << (bin % STEPS);
+        self.steps[bin / STEPS % LEVELS] |= 1 << (bin % STEPS);
         self.levels |= 1 << (bin / STEPS);
     }
 
@@ -56,31 +64,41 @@ impl Bins {
             return;
         }
         let bin = bin_of(size);
-        let level = bin / STEPS;
+        let level = bin / STEPS % LEVELS;
         self.heads[bin] = next;
         self.steps[level] &= !(u64::from(next == NIL) << (bin % STEPS));
         self.levels &= !(u64::from(self.steps[level] == 0) << level);
     }
 
-    /// A block of at least `size`: one of the first `look` in its own bin, else the
-    /// head of the next bin that has any.
-    #[inline]
-    pub fn find(&self, nodes: &Nodes, size: u64, look: usize) -> Option<NodeId> {
-        let bin = bin_of(size);
-        if let Some(id) = nodes.chain(self.heads[bin]).take(look).find(|&id| nodes[id].size >= size) {
+    /// A block of at least `size` that `accept` takes, from the lowest bin that has one. It gives up on its
+    /// own bin after `look` blocks, and on the higher ones after as many more.
+    #[inline(always)]
+    pub fn find(&self, nodes: &Nodes, size: u64, mut look: usize, accept: impl Fn(NodeId) -> bool) -> Option<NodeId> {
+        let mut bin = bin_of(size);
+        if let Some(id) = nodes.chain(*self.heads.get(bin)?).take(look).find(|&id| nodes[id].size >= size && accept(id))
+        {
             return Some(id);
         }
-        let mut level = bin / STEPS;
+        loop {
+            bin = self.next_after(bin)?;
+            for id in nodes.chain(self.heads[bin]) {
+                if accept(id) {
+                    return Some(id);
+                }
+                look = look.checked_sub(1)?;
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn next_after(&self, bin: usize) -> Option<usize> {
+        let mut level = bin / STEPS % LEVELS;
         let mut steps = self.steps[level] & (!1 << (bin % STEPS));
         if steps == 0 {
-            let levels = self.levels & (!1 << level);
-            if levels == 0 {
-                return None;
-            }
-            level = levels.trailing_zeros() as usize;
-            steps = self.steps[level];
+            level = NonZero::new(self.levels & (!1 << level))?.trailing_zeros() as usize;
+            steps = self.steps[level % LEVELS];
         }
-        Some(self.heads[level * STEPS + steps.trailing_zeros() as usize])
+        Some(level * STEPS + steps.trailing_zeros() as usize)
     }
 
     /// Linear in the highest bin.
@@ -91,7 +109,9 @@ impl Bins {
     }
 
     pub fn all(&self, nodes: &Nodes) -> Vec<NodeId> {
-        self.heads.iter().flat_map(|&head| nodes.chain(head)).collect()
+        // No size belongs in bin zero.
+        let bins = std::iter::successors(self.next_after(0), |&bin| self.next_after(bin));
+        bins.flat_map(|bin| nodes.chain(self.heads[bin])).collect()
     }
 
     pub fn check(&self, nodes: &Nodes) -> Result<(), String> {

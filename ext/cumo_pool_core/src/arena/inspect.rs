@@ -24,88 +24,93 @@ pub struct BlockReport {
 impl Arena {
     /// The used block that starts at `address`.
     pub fn block_at(&self, address: u64) -> Option<BlockReport> {
-        self.table.find(&self.nodes, address).map(|id| self.report(id))
+        self.used_block(self.table.find(&self.nodes, address)?)
     }
 
     /// The used block that holds `address`. Linear in the segments and in one's blocks.
     pub fn block_around(&self, address: u64) -> Option<BlockReport> {
         self.block_at(address).or_else(|| {
             let holds = |start: u64, size: u64| (start..start + size).contains(&address);
-            let segment = self.live_segments().find(|segment| holds(segment.span.address, segment.span.size))?;
+            let segment = self.live_segments().find(|segment| holds(segment.spec.address, segment.spec.size))?;
             let id = self.nodes.row(segment.first).find(|&id| holds(self.nodes[id].address, self.nodes[id].size))?;
-            self.nodes[id].state.is_used().then(|| self.report(id))
+            self.used_block(id)
         })
+    }
+
+    fn used_block(&self, id: u32) -> Option<BlockReport> {
+        Some(self.report(id)).filter(|block| matches!(block.state, BlockState::Used(_)))
     }
 
     fn report(&self, id: u32) -> BlockReport {
         let node = &self.nodes[id];
         let state = match node.state {
             NodeState::Used(owner) => BlockState::Used(owner),
-            NodeState::Free => BlockState::Free,
+            NodeState::Free | NodeState::Recent => BlockState::Free,
             NodeState::Uncut => BlockState::Uncut,
         };
         BlockReport { address: node.address, size: node.size, state }
     }
 
-    pub fn largest_free_block(&self) -> u64 {
-        let holes = self.bins.iter().map(|bins| bins.largest(&self.nodes));
-        holes.chain(self.empties.iter().map(|empties| empties.largest())).max().unwrap_or(0)
+    pub fn largest_free_block(&mut self) -> u64 {
+        self.merge_recent();
+        self.holes.iter().chain(&self.empties).map(|bins| bins.largest(&self.nodes)).max().unwrap_or(0)
     }
 
     /// Every segment with its blocks in order of address.
-    pub fn segments(&self) -> impl Iterator<Item = (SegmentSpec, Vec<BlockReport>)> {
+    pub fn segments(&mut self) -> impl Iterator<Item = (SegmentSpec, Vec<BlockReport>)> {
+        self.merge_recent();
         self.live_segments().map(|segment| {
             let mut blocks: Vec<_> = self.nodes.row(segment.first).map(|id| self.report(id)).collect();
-            let tail = segment.span.address + segment.span.size - segment.cut;
+            let tail = segment.spec.address + segment.spec.size - segment.cut;
             if let Some(last) = blocks.last_mut().filter(|last| last.state == BlockState::Free && tail > 0) {
                 last.size -= tail;
                 blocks.push(BlockReport { address: segment.cut, size: tail, state: BlockState::Uncut });
             }
-            (segment.span, blocks)
+            (segment.spec, blocks)
         })
     }
 
     /// Verifies every invariant of [`Arena`] against a recount.
     pub fn check(&self) -> Result<(), String> {
         let mut binned = HashSet::new();
-        for (class, bins) in self.bins.iter().enumerate() {
+        for (index, bins) in self.holes.iter().chain(&self.empties).enumerate() {
             bins.check(&self.nodes)?;
             for id in bins.all(&self.nodes) {
-                ensure!(self.nodes[id].class as usize == class && binned.insert(id));
+                let node = &self.nodes[id];
+                let is_whole = node.before == NIL && node.after == NIL;
+                ensure!(node.class as usize + usize::from(is_whole) * self.holes.len() == index && binned.insert(id));
             }
         }
         let mut recount = Counters { allocations: self.counters.allocations, ..Counters::default() };
-        let (mut nodes, mut used_nodes) = (0, 0);
+        let (mut nodes, mut listed, mut recent, mut class_bytes) = (0, 0, 0, self.class_bytes.map(|_| 0));
         for segment in self.live_segments() {
-            let (mut before, mut address) = (NIL, segment.span.address);
-            let mut empty_size = 0;
+            let (mut before, mut address) = (NIL, segment.spec.address);
             for id in self.nodes.row(segment.first) {
                 let node = &self.nodes[id];
-                ensure!(node.before == before && node.address == address && node.class == segment.span.class);
+                ensure!(node.before == before && node.address == address && node.class == segment.spec.class);
                 ensure!(node.size > 0 && node.size.is_multiple_of(GRAIN));
                 ensure!(self.segments[node.segment as usize].first == segment.first);
                 ensure!((node.state == NodeState::Uncut) == (address == segment.cut) && address <= segment.cut);
                 address += node.size;
-                if node.state.is_used() {
-                    ensure!(self.table.find(&self.nodes, node.address) == Some(id) && address <= segment.cut);
-                    recount.used += node.size;
-                    used_nodes += 1;
-                } else if node.size == segment.span.size {
-                    empty_size = node.size;
+                if node.state.is_binned() {
+                    ensure!(binned.remove(&id) && (before == NIL || !self.nodes[before].state.is_binned()));
                 } else {
-                    ensure!(binned.remove(&id) && (before == NIL || self.nodes[before].state.is_used()));
+                    ensure!(self.table.find(&self.nodes, node.address) == Some(id) && address <= segment.cut);
+                    recount.used += if node.state == NodeState::Recent { 0 } else { node.size };
+                    recent += usize::from(node.state == NodeState::Recent);
+                    listed += 1;
                 }
                 recount.free_blocks += u64::from(node.state == NodeState::Free);
                 nodes += 1;
                 before = id;
             }
-            ensure!(address == segment.span.address + segment.span.size);
-            ensure!(self.empties[segment.span.class as usize].get(segment.rank) == empty_size);
-            recount.reserved += segment.span.size;
-            recount.cut += segment.cut - segment.span.address;
+            ensure!(address == segment.spec.address + segment.spec.size);
+            class_bytes[segment.spec.class as usize] += segment.spec.size;
+            recount.reserved += segment.spec.size;
+            recount.cut += segment.cut - segment.spec.address;
         }
-        ensure!(binned.is_empty() && nodes == self.nodes.in_use() && used_nodes == self.table.len());
-        ensure!(recount == self.counters);
+        ensure!(binned.is_empty() && nodes == self.nodes.in_use() && listed == self.table.len());
+        ensure!(recount == self.counters && recent == self.recent.len() && class_bytes == self.class_bytes);
         Ok(())
     }
 }

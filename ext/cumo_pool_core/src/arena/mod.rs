@@ -1,7 +1,6 @@
 //! Cutting segments into blocks. Pure bookkeeping: it never touches the memory.
 //!
-//! `allocate`, `free` and every counter take constant time, except that taking or
-//! returning an empty segment is logarithmic in the segments.
+//! `allocate`, `free` and every counter take constant time.
 
 /// Fails a check with the text of the invariant that broke.
 macro_rules! ensure {
@@ -15,9 +14,9 @@ pub(crate) use ensure;
 
 mod address_table;
 mod bins;
-mod empties;
 mod inspect;
 mod node;
+mod recent;
 mod segments;
 #[cfg(test)]
 mod tests;
@@ -28,8 +27,8 @@ pub use segments::SegmentSpec;
 use crate::base::Owner;
 use address_table::AddressTable;
 use bins::{Bins, QUICK_LOOK};
-use empties::Empties;
 use node::{NIL, Node, NodeId, NodeState, Nodes};
+use recent::Recent;
 use segments::Segment;
 
 /// Blocks of different classes never share a segment, and so never a page.
@@ -39,15 +38,18 @@ pub enum Class {
     HostKept,
     /// Other blocks of one grain.
     Tiny,
-    General,
+    /// Blocks that would pin a large segment if they outlived their neighbours.
+    Small,
+    Large,
 }
 
 impl Class {
-    pub const ALL: [Self; 3] = [Self::HostKept, Self::Tiny, Self::General];
+    pub const ALL: [Self; 4] = [Self::HostKept, Self::Tiny, Self::Small, Self::Large];
 }
 
-/// An empty segment that is kept whole serves only requests of at least this part of it.
-const WHOLE_SEGMENT_RATIO: u64 = 4;
+/// A segment's holes serve only requests of at least this part of the block that opened it. Otherwise a small
+/// result would settle in the tail of each large temporary's segment, and pin them all.
+const SIZE_SPREAD: u64 = 16;
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Counters {
@@ -55,22 +57,26 @@ pub struct Counters {
     /// Bytes of all segments, less their uncut tails.
     pub cut: u64,
     pub reserved: u64,
+    /// Merged ones only.
     pub free_blocks: u64,
     pub allocations: u64,
 }
 
-/// - The nodes of a segment tile it, and no two neighbours are both unused.
-/// - A used node is in `table`. An unused one is in its class's `empties` if it spans
-///   its segment, and otherwise in its class's `bins`.
+/// - The nodes of a segment tile it, and no two neighbours are both binned.
+/// - A used or recent node is in `table`. Any other is in its class's `empties` if it spans
+///   its segment, and otherwise in its class's `holes`.
 /// - `used <= cut <= reserved`.
 pub struct Arena {
     counters: Counters,
     nodes: Nodes,
     table: AddressTable,
+    recent: Recent,
+    /// A released segment leaves a gap, which `spare_segments` lists.
     segments: Vec<Segment>,
     spare_segments: Vec<u32>,
-    empties: [Empties; 3],
-    bins: Box<[Bins; 3]>,
+    class_bytes: [u64; Class::ALL.len()],
+    holes: [Bins; Class::ALL.len()],
+    empties: [Bins; Class::ALL.len()],
 }
 
 impl Arena {
@@ -79,10 +85,12 @@ impl Arena {
             counters: Counters::default(),
             nodes: Nodes::new(),
             table: AddressTable::new(),
+            recent: Recent::new(),
             segments: Vec::new(),
             spare_segments: Vec::new(),
-            empties: Default::default(),
-            bins: Box::new(Class::ALL.map(|_| Bins::new())),
+            class_bytes: Default::default(),
+            holes: Class::ALL.map(|_| Bins::new()),
+            empties: Class::ALL.map(|_| Bins::new()),
         }
     }
 
@@ -92,45 +100,65 @@ impl Arena {
     }
 
     pub fn live_blocks(&self) -> u64 {
-        self.table.len() as u64
+        (self.table.len() - self.recent.len()) as u64
     }
 
-    /// Cuts a block from a hole, else from an empty segment. `size` is a multiple of
-    /// the grain, from one grain to `MAX_BLOCK`.
+    /// Takes a recent block of this size, else the best hole, else the best empty segment. `size` is
+    /// a multiple of the grain, from one grain to `MAX_BLOCK`.
     #[inline]
     pub fn allocate(&mut self, size: u64, class: Class, owner: Owner) -> Option<u64> {
-        let id = self.take_hole(size, class, QUICK_LOOK).or_else(|| self.take_empty(size, class))?;
-        Some(self.hand_out(id, size, owner))
+        let Some(id) = self.recent.take(&self.nodes, size, class) else {
+            return self.cut(size, class, owner, QUICK_LOOK);
+        };
+        self.counters.used += size;
+        self.counters.allocations += 1;
+        let node = &mut self.nodes[id];
+        node.state = NodeState::Used(owner);
+        Some(node.address)
     }
 
-    /// Like `allocate`, but misses no hole that fits. Linear in one bin, which is
-    /// still far cheaper than the driver call that it may save.
+    /// Like `allocate`, but misses nothing that it may take. Linear in the free blocks, which is still far
+    /// cheaper than the driver call that it may save.
     pub fn allocate_thoroughly(&mut self, size: u64, class: Class, owner: Owner) -> Option<u64> {
-        let id = self.take_hole(size, class, usize::MAX).or_else(|| self.take_empty(size, class))?;
+        self.cut(size, class, owner, usize::MAX)
+    }
+
+    /// Takes any free block that is large enough, whatever its class and whatever it may pin.
+    pub fn allocate_anywhere(&mut self, size: u64, owner: Owner) -> Option<u64> {
+        self.merge_recent();
+        let mut all = self.holes.iter_mut().rev().chain(self.empties.iter_mut().rev());
+        let (id, bins) = all.find_map(|bins| Some((bins.find(&self.nodes, size, usize::MAX, |_| true)?, bins)))?;
+        bins.remove(&mut self.nodes, id);
         Some(self.hand_out(id, size, owner))
     }
 
-    #[inline]
-    fn take_hole(&mut self, size: u64, class: Class, look: usize) -> Option<NodeId> {
-        let bins = &mut self.bins[class as usize];
-        let id = bins.find(&self.nodes, size, look)?;
+    #[inline(never)]
+    fn cut(&mut self, size: u64, class: Class, owner: Owner, look: usize) -> Option<u64> {
+        self.merge_recent();
+        let class = class as usize;
+        let segment = |id: NodeId| &self.segments[self.nodes[id].segment as usize];
+        let (id, bins) =
+            match self.holes[class].find(&self.nodes, size, look, |id| size >= segment(id).smallest_neighbour) {
+                Some(id) => (id, &mut self.holes[class]),
+                None => {
+                    let id = self.empties[class]
+                        .find(&self.nodes, size, look, |id| size >= segment(id).spec.smallest_request)?;
+                    self.open(id, size);
+                    (id, &mut self.empties[class])
+                }
+            };
         bins.remove(&mut self.nodes, id);
-        Some(id)
+        Some(self.hand_out(id, size, owner))
     }
 
+    /// Notes the size of the first block in an empty segment.
     #[inline]
-    fn take_empty(&mut self, size: u64, class: Class) -> Option<NodeId> {
-        let empties = &mut self.empties[class as usize];
-        let found = empties.find(size, |segment| {
-            let span = &self.segments[segment as usize].span;
-            !span.keep_whole || span.size <= size * WHOLE_SEGMENT_RATIO
-        })?;
-        let segment = &self.segments[found as usize];
-        empties.set(segment.rank, 0);
-        Some(segment.first)
+    fn open(&mut self, empty: NodeId, size: u64) {
+        let segment = &mut self.segments[self.nodes[empty].segment as usize];
+        segment.smallest_neighbour = if segment.spec.mixes_sizes { 0 } else { size / SIZE_SPREAD };
     }
 
-    #[inline]
+    #[inline(always)]
     fn hand_out(&mut self, id: NodeId, size: u64, owner: Owner) -> u64 {
         let was = std::mem::replace(&mut self.nodes[id].state, NodeState::Used(owner));
         self.counters.free_blocks -= u64::from(was == NodeState::Free);
@@ -142,7 +170,7 @@ impl Arena {
     }
 
     /// Shortens a used node to `size` and bins the rest. Its right neighbour is used, or absent.
-    #[inline]
+    #[inline(always)]
     fn split(&mut self, id: NodeId, size: u64) {
         let node = self.nodes[id];
         let end = node.address + size;
@@ -163,15 +191,42 @@ impl Arena {
         }
         (self.nodes[id].size, self.nodes[id].after) = (size, rest);
         self.counters.free_blocks += u64::from(state == NodeState::Free);
-        self.bins[node.class as usize].insert(&mut self.nodes, rest);
+        self.holes[node.class as usize].insert(&mut self.nodes, rest);
     }
 
     /// Returns the block's size, or nothing if `owner` holds no block at `address`.
     #[inline]
     pub fn free(&mut self, address: u64, owner: Owner) -> Option<u64> {
-        let mut id = self.table.remove(&mut self.nodes, address, NodeState::Used(owner))?;
-        let Node { size, before, after, class, segment, .. } = self.nodes[id];
+        let id = self.table.find(&self.nodes, address)?;
+        let node = &mut self.nodes[id];
+        if node.state != NodeState::Used(owner) {
+            return None;
+        }
+        let size = node.size;
+        node.state = NodeState::Recent;
         self.counters.used -= size;
+        if !self.recent.put(&mut self.nodes, id) {
+            self.merge_now(id);
+        }
+        Some(size)
+    }
+
+    #[inline]
+    pub fn merge_recent(&mut self) {
+        while let Some(id) = self.recent.take_any(&self.nodes) {
+            self.merge(id);
+        }
+    }
+
+    #[inline(never)]
+    fn merge_now(&mut self, id: NodeId) {
+        self.merge(id);
+    }
+
+    #[inline(always)]
+    fn merge(&mut self, mut id: NodeId) {
+        self.table.remove(&mut self.nodes, id);
+        let Node { before, after, class, segment, .. } = self.nodes[id];
         if self.unbin_if_unused(after) {
             self.absorb_next(id);
         }
@@ -183,20 +238,20 @@ impl Arena {
         node.state = NodeState::Free;
         self.counters.free_blocks += 1;
         if node.before == NIL && node.after == NIL {
-            self.empties[class as usize].set(self.segments[segment as usize].rank, node.size);
+            self.segments[segment as usize].idle_checks = 0;
+            self.empties[class as usize].insert(&mut self.nodes, id);
         } else {
-            self.bins[class as usize].insert(&mut self.nodes, id);
+            self.holes[class as usize].insert(&mut self.nodes, id);
         }
-        Some(size)
     }
 
     #[inline]
     fn unbin_if_unused(&mut self, id: NodeId) -> bool {
-        if id == NIL || self.nodes[id].state.is_used() {
+        if id == NIL || !self.nodes[id].state.is_binned() {
             return false;
         }
         self.counters.free_blocks -= u64::from(self.nodes[id].state == NodeState::Free);
-        self.bins[self.nodes[id].class as usize].remove(&mut self.nodes, id);
+        self.holes[self.nodes[id].class as usize].remove(&mut self.nodes, id);
         true
     }
 
@@ -215,10 +270,11 @@ impl Arena {
 
     /// Shrinks a block, or grows it into the hole after it. Returns whether it could.
     pub fn resize(&mut self, address: u64, size: u64) -> bool {
+        self.merge_recent();
         let Some(id) = self.table.find(&self.nodes, address) else { return false };
         let Node { size: old, after, class, .. } = self.nodes[id];
-        let hole = if after == NIL || self.nodes[after].state.is_used() { 0 } else { self.nodes[after].size };
-        if size > old + hole || (size > old && class != Class::General) {
+        let hole = if after == NIL || !self.nodes[after].state.is_binned() { 0 } else { self.nodes[after].size };
+        if size > old + hole || (size > old && matches!(class, Class::HostKept | Class::Tiny)) {
             return false;
         }
         if self.unbin_if_unused(after) {

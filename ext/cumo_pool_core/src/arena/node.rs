@@ -9,6 +9,8 @@ pub const NIL: NodeId = NodeId::MAX;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum NodeState {
     Used(Owner),
+    /// Freed but not merged yet. It is still in the address table, and its neighbours take it for used.
+    Recent,
     /// Freed. If it ends its segment, it includes the uncut tail.
     Free,
     /// A tail of which no byte has been handed out.
@@ -16,9 +18,10 @@ pub enum NodeState {
 }
 
 impl NodeState {
+    /// Whether the node is in a bin, where a neighbour can merge with it.
     #[inline]
-    pub fn is_used(self) -> bool {
-        matches!(self, Self::Used(_))
+    pub fn is_binned(self) -> bool {
+        matches!(self, Self::Free | Self::Uncut)
     }
 }
 
@@ -30,7 +33,7 @@ pub struct Node {
     pub before: NodeId,
     pub after: NodeId,
     /// Links in a bin while free. `next` also chains used nodes in the address table,
-    /// and spare nodes to each other.
+    /// and spare nodes to each other. `prev` also chains recent ones.
     pub prev: NodeId,
     pub next: NodeId,
     pub segment: u32,

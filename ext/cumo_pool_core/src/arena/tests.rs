@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 const OWNER: Owner = Owner::Buffer;
 
 fn span(address: u64, size: u64) -> SegmentSpec {
-    SegmentSpec { address, size, class: Class::General, keep_whole: false }
+    SegmentSpec { address, size, class: Class::Large, smallest_request: 0, mixes_sizes: true }
 }
 
 /// What an arena must hold, kept the slow and obvious way.
@@ -27,8 +27,7 @@ impl Shadow {
     }
 
     fn has_room(&self, size: u64, class: Class) -> bool {
-        let usable =
-            |span: &SegmentSpec, gap: u64| gap < span.size || !span.keep_whole || gap <= size * WHOLE_SEGMENT_RATIO;
+        let usable = |span: &SegmentSpec, gap: u64| gap < span.size || size >= span.smallest_request;
         let fits =
             |span: &SegmentSpec| self.gaps(span).iter().any(|(from, to)| to - from >= size && usable(span, to - from));
         self.segments.iter().any(|span| span.class == class && fits(span))
@@ -73,17 +72,19 @@ fn run_program(seed: u64) {
                 arena.trim_tails();
             }
             _ => {
-                let (size, class) = (random_size(&mut random), Class::ALL[random.usize(1..3)]);
+                let (size, class) = (random_size(&mut random), Class::ALL[random.usize(1..4)]);
                 let found =
                     arena.allocate(size, class, OWNER).or_else(|| arena.allocate_thoroughly(size, class, OWNER));
-                assert_eq!(found.is_some(), shadow.has_room(size, class), "seed {seed}, step {step}");
+                // A recent block of the very size is reused even where it would have merged into an empty segment.
+                assert!(found.is_some() || !shadow.has_room(size, class), "seed {seed}, step {step}");
                 let address = found.unwrap_or_else(|| {
                     // Segments touch, so a merge across their border would show.
                     let span = SegmentSpec {
                         address: next_address,
                         size: size * random.u64(1..6),
                         class,
-                        keep_whole: random.bool(),
+                        smallest_request: size * random.u64(0..2),
+                        mixes_sizes: true,
                     };
                     next_address += span.size;
                     shadow.segments.push(span);
@@ -113,18 +114,19 @@ fn a_freed_block_serves_the_same_size_again() {
     let mut arena = Arena::new();
     arena.add_empty(span(MIB, 64 * MIB));
     let size = 3 * MIB + GRAIN;
-    let first = arena.allocate(size, Class::General, OWNER).unwrap();
-    arena.allocate(KIB, Class::General, OWNER).unwrap();
+    let first = arena.allocate(size, Class::Large, OWNER).unwrap();
+    arena.allocate(KIB, Class::Large, OWNER).unwrap();
     arena.free(first, OWNER);
-    assert_eq!(arena.allocate(size, Class::General, OWNER), Some(first));
+    assert_eq!(arena.allocate(size, Class::Large, OWNER), Some(first));
 }
 
 #[test]
 fn the_tail_counts_only_as_reserved() {
     let mut arena = Arena::new();
     arena.add_empty(span(MIB, 8 * MIB));
-    let blocks = [(); 3].map(|()| arena.allocate(KIB, Class::General, OWNER).unwrap());
+    let blocks = [(); 3].map(|()| arena.allocate(KIB, Class::Large, OWNER).unwrap());
     arena.free(blocks[2], OWNER);
+    arena.merge_recent();
     let read = |arena: &Arena| (arena.counters().used, arena.counters().cut, arena.counters().free_blocks);
     assert_eq!(read(&arena), (2 * KIB, 3 * KIB, 1));
     arena.trim_tails();
@@ -132,20 +134,22 @@ fn the_tail_counts_only_as_reserved() {
 }
 
 #[test]
-fn the_oldest_empty_segment_that_fits_goes_first() {
+fn the_smallest_empty_segment_that_fits_goes_first() {
     let mut arena = Arena::new();
     arena.add_empty(span(100 * MIB, MIB));
-    arena.add_empty(SegmentSpec { keep_whole: true, ..span(200 * MIB, 64 * MIB) });
+    arena.add_empty(SegmentSpec { smallest_request: 4 * MIB, ..span(200 * MIB, 64 * MIB) });
     arena.add_empty(span(50 * MIB, 4 * MIB));
     arena.add_empty(span(10 * MIB, 2 * MIB));
-    assert_eq!(arena.allocate(2 * MIB, Class::General, OWNER), Some(50 * MIB));
+    assert_eq!(arena.allocate(2 * MIB, Class::Large, OWNER), Some(10 * MIB));
+    assert_eq!(arena.allocate(3 * MIB, Class::Large, OWNER), Some(50 * MIB));
+    assert_eq!(arena.allocate_thoroughly(3 * MIB, Class::Large, OWNER), None);
 }
 
 #[test]
 fn the_address_table_survives_growth() {
     let mut arena = Arena::new();
     arena.add_empty(span(MIB, 8 * MIB));
-    let blocks: Vec<_> = (0..5000).map(|_| arena.allocate(GRAIN, Class::General, OWNER).unwrap()).collect();
+    let blocks: Vec<_> = (0..5000).map(|_| arena.allocate(GRAIN, Class::Large, OWNER).unwrap()).collect();
     assert_eq!(arena.check(), Ok(()));
     assert!(blocks.into_iter().all(|address| arena.free(address, OWNER) == Some(GRAIN)));
 }
@@ -156,4 +160,23 @@ fn the_checker_notices_damage() {
     arena.add_and_allocate(span(MIB, MIB), KIB, OWNER);
     arena.nodes[0].size += GRAIN;
     assert!(arena.check().is_err());
+}
+
+#[test]
+fn a_large_blocks_tail_takes_a_small_one_only_as_a_last_resort() {
+    let mut arena = Arena::new();
+    arena.add_and_allocate(SegmentSpec { mixes_sizes: false, ..span(MIB, 40 * MIB) }, 32 * MIB, OWNER);
+    assert_eq!(arena.allocate_thoroughly(MIB, Class::Large, OWNER), None);
+    assert_eq!(arena.allocate(2 * MIB, Class::Large, OWNER), Some(33 * MIB));
+    assert_eq!(arena.allocate_anywhere(MIB, OWNER), Some(35 * MIB));
+}
+
+#[test]
+fn recent_blocks_merge_before_anything_new_is_cut() {
+    let mut arena = Arena::new();
+    arena.add_empty(span(MIB, 8 * MIB));
+    let blocks = [(); 3].map(|()| arena.allocate(KIB, Class::Large, OWNER).unwrap());
+    blocks[..2].iter().for_each(|&address| _ = arena.free(address, OWNER));
+    assert_eq!((arena.block_at(blocks[0]), arena.live_blocks()), (None, 1));
+    assert_eq!((arena.allocate(2 * KIB, Class::Large, OWNER), arena.counters().cut), (Some(blocks[0]), 3 * KIB));
 }

@@ -15,7 +15,6 @@ mod queue;
 pub mod size;
 #[forbid(unsafe_code)]
 pub mod status;
-#[forbid(unsafe_code)]
 pub mod sync;
 
 pub use error::{Error, Result};

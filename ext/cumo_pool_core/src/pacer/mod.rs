@@ -5,72 +5,33 @@
 //! little later, so it judges the result at the next allocation, and only then asks
 //! for a major one.
 
+mod allowance;
+mod gauge;
+#[cfg(test)]
+mod tests;
+
+pub use gauge::Gauge;
+
 use crate::base::size::MIB;
-use crate::base::sync::AtomicI64;
-use std::sync::atomic::Ordering::Relaxed;
+use allowance::{Allowance, LEAST_WANTED};
 use std::time::Duration;
-
-/// Cumo's tests want 1 GiB of garbage to grow the pool by under 256 MiB.
-const BASE_ALLOWANCE: u64 = 224 * MIB;
-
-/// A minor collection that takes longer than this is slow because of the heap, not noise.
-const CHEAP_COLLECTION: Duration = Duration::from_millis(2);
-
-/// Each extra millisecond of collection earns this much allowance, which keeps the GC near a tenth of the run.
-const ALLOWANCE_PER_MILLISECOND: u64 = 384 * MIB;
-
-/// The first collections of any process are slow, and so is a busy machine. So the size of
-/// Ruby's heap must bear the time out: a quarter of a million slots earn nothing.
-const ALLOWANCE_PER_SLOT: u64 = 768;
-const MAX_ALLOWANCE: u64 = 1536 * MIB;
 
 /// With less room than this, running out is the cheaper signal to collect.
 pub const MIN_ALLOWANCE: u64 = 8 * MIB;
 
-/// A minor collection has failed if it returns under an eighth of the allowance.
-const FAILURE_DIVISOR: u64 = 8;
+/// Old garbage may reach an eighth of the live bytes, and at least this much, before a major collection.
+const OLD_GARBAGE_DIVISOR: u64 = 8;
+const MIN_OLD_GARBAGE: u64 = 64 * MIB;
 
-/// The bytes that Ruby's objects hold, and the level at which a decision is due.
-///
-/// Updates are plain loads and stores, a few nanoseconds cheaper than locked ones.
-/// Ractors can lose one, which only shifts a collection: all decisions use differences.
-#[derive(Default)]
-#[repr(align(128))]
-pub struct Gauge {
-    level: AtomicI64,
-    alarm: AtomicI64,
-    allowance: AtomicI64,
-}
+/// Data that dies old does not raise the level. So where much is held, a major collection comes after this
+/// long anyway, or after a hundred times the last one's cost.
+const MAJOR_INTERVAL: Duration = Duration::from_secs(10);
+const RUN_PER_MAJOR: u32 = 100;
+const MUCH_HELD: u64 = 256 * MIB;
 
-impl Gauge {
-    #[inline]
-    pub fn rise(&self, size: u64) {
-        self.level.store(self.level().wrapping_add_unsigned(size), Relaxed);
-    }
-
-    #[inline]
-    pub fn fall(&self, size: u64) {
-        let level = self.level().wrapping_sub_unsigned(size);
-        self.level.store(level, Relaxed);
-        self.alarm.store(self.alarm.load(Relaxed).min(level + self.allowance.load(Relaxed)), Relaxed);
-    }
-
-    #[inline]
-    pub fn level(&self) -> i64 {
-        self.level.load(Relaxed)
-    }
-
-    #[inline]
-    pub fn is_due(&self) -> bool {
-        self.level() > self.alarm.load(Relaxed)
-    }
-
-    /// Makes it due once the level is over `allowance` above its lowest from now on.
-    pub fn arm(&self, allowance: u64) {
-        self.allowance.store(allowance as i64, Relaxed);
-        self.alarm.store(self.level() + allowance as i64, Relaxed);
-    }
-}
+/// So many collections in a row, of a heap this large, with less room than the least allowance, deserve a warning.
+const SQUEEZED_COLLECTIONS: u32 = 16;
+const LARGE_HEAP_SLOTS: u64 = 500_000;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Collection {
@@ -85,16 +46,20 @@ pub enum Decision {
     Wait(u64),
 }
 
-/// The state of things when the gauge is due.
+/// The state of things when the gauge is due, or a collection begins.
 #[derive(Debug, Clone, Copy)]
 pub struct Reading {
     pub level: i64,
+    /// On any steady clock.
+    pub time: Duration,
     /// Bytes that can still be handed out under the limit.
     pub room: u64,
+    /// The user's cap on the allowance.
+    pub garbage_limit: Option<u64>,
     /// Ruby's count of major collections, whoever asked for them.
     pub majors: u64,
-    /// The size of Ruby's heap, all of which a minor collection sweeps.
-    pub slots: u64,
+    /// The size of Ruby's heap, all of which a minor collection sweeps, where Ruby tells it.
+    pub slots: Option<u64>,
     /// Finalizers have yet to run.
     pub finalizing: bool,
 }
@@ -104,7 +69,8 @@ enum Phase {
     /// The allowance has to be worked out.
     #[default]
     Unarmed,
-    Armed,
+    /// Since this level and time.
+    Armed(i64, Duration),
     /// A collection began at this level.
     Collected(Collection, i64),
 }
@@ -112,12 +78,15 @@ enum Phase {
 #[derive(Debug, Default)]
 pub struct Pacer {
     phase: Phase,
-    allowance: u64,
-    /// The last two minor collections. The cheaper counts, so one hiccup widens nothing.
-    costs: [Duration; 2],
+    allowance: Allowance,
+    granted: u64,
     /// The lowest level after a collection since the last major one: what is known to live.
-    floor: i64,
+    live: u64,
+    /// The most that recent major collections have left. A program that needed that much will again.
+    high: u64,
     majors: u64,
+    next_major: Option<Duration>,
+    squeezed: u32,
 }
 
 fn above(high: i64, low: i64) -> u64 {
@@ -126,51 +95,59 @@ fn above(high: i64, low: i64) -> u64 {
 
 impl Pacer {
     pub fn decide(&mut self, reading: Reading) -> Decision {
+        let level = above(reading.level, 0);
         match self.phase {
-            Phase::Armed => return Decision::Collect(Collection::Minor),
+            Phase::Armed(..) => return Decision::Collect(Collection::Minor),
             Phase::Unarmed => {}
-            Phase::Collected(_, before) if reading.finalizing && reading.level < before + self.allowance as i64 => {
+            Phase::Collected(_, before) if reading.finalizing && reading.level < before + self.granted as i64 => {
                 return Decision::Wait(0);
             }
-            Phase::Collected(collection, before) => {
+            Phase::Collected(collection, _) => {
                 let saw_major = std::mem::replace(&mut self.majors, reading.majors) != reading.majors;
-                self.floor = if saw_major || collection == Collection::Major {
-                    reading.level
+                if saw_major || collection == Collection::Major {
+                    (self.live, self.high) = (level, level.max(self.high - self.high / OLD_GARBAGE_DIVISOR));
                 } else {
-                    self.floor.min(reading.level)
-                };
-                if self.needs_major(before, reading) {
-                    return Decision::Collect(Collection::Major);
+                    self.live = self.live.min(level);
+                    if self.needs_major(level, &reading) {
+                        return Decision::Collect(Collection::Major);
+                    }
                 }
             }
         }
-        let slowness = self.costs[0].min(self.costs[1]).saturating_sub(CHEAP_COLLECTION);
-        let by_time = BASE_ALLOWANCE + slowness.as_micros() as u64 * (ALLOWANCE_PER_MILLISECOND / 1000);
-        let wanted = by_time.min(reading.slots * ALLOWANCE_PER_SLOT).max(BASE_ALLOWANCE);
         // The last quarter of the room is for blocks that do not pack perfectly.
-        self.allowance = wanted.min(MAX_ALLOWANCE).min(reading.room / 4 * 3).max(MIN_ALLOWANCE);
-        self.phase = Phase::Armed;
-        Decision::Wait(self.allowance)
+        let fitting = self.allowance.wanted().min(reading.room / 4 * 3).max(MIN_ALLOWANCE);
+        let is_squeezed = fitting < LEAST_WANTED && reading.slots.is_some_and(|slots| slots >= LARGE_HEAP_SLOTS);
+        self.squeezed = if is_squeezed { self.squeezed.saturating_add(1) } else { 0 };
+        self.granted = fitting.min(reading.garbage_limit.unwrap_or(u64::MAX));
+        self.phase = Phase::Armed(reading.level, reading.time);
+        Decision::Wait(self.granted)
     }
 
-    /// What minor collections leave above the floor is new live data or old garbage, and
-    /// only a major one can tell. The bar rises with the floor, so a growing program
-    /// pays for a logarithmic number of them.
-    fn needs_major(&self, before: i64, reading: Reading) -> bool {
-        let (left, floor) = (above(reading.level, self.floor), above(self.floor, 0));
-        if above(before, reading.level) < self.allowance / FAILURE_DIVISOR {
-            left > (floor / 2).min(reading.room).max(self.allowance / 2)
-        } else {
-            left > floor.max(self.allowance).max(BASE_ALLOWANCE)
-        }
+    /// What minor collections leave above the live bytes is new live data or old garbage, and only a major
+    /// one can tell. The bar rises with the live bytes, so a growing program pays for a logarithmic number.
+    fn needs_major(&mut self, level: u64, reading: &Reading) -> bool {
+        let bar = self.high + self.high / OLD_GARBAGE_DIVISOR + (self.granted / 4).max(MIN_OLD_GARBAGE);
+        let crowds_the_limit = level - self.live > reading.room.max(self.granted / 2);
+        let is_overdue = reading.time >= *self.next_major.get_or_insert(reading.time + MAJOR_INTERVAL);
+        level > bar || crowds_the_limit || (is_overdue && level > MUCH_HELD)
     }
 
-    /// Notes a collection that began at `level`. Arm the gauge with zero afterwards.
-    pub fn collected(&mut self, collection: Collection, level: i64, cost: Duration) {
-        if collection == Collection::Minor {
-            self.costs = [self.costs[1], cost];
+    /// Notes a collection that began at `start`. Arm the gauge with zero afterwards.
+    pub fn collected(&mut self, collection: Collection, start: &Reading, cost: Duration) {
+        match (collection, self.phase) {
+            (Collection::Major, _) => self.next_major = Some(start.time + MAJOR_INTERVAL.max(cost * RUN_PER_MAJOR)),
+            (Collection::Minor, Phase::Armed(level, time)) => {
+                let bytes = above(start.level, level).max(self.granted);
+                self.allowance.observe(cost, start.slots, bytes, start.time.saturating_sub(time));
+            }
+            _ => {}
         }
-        self.phase = Phase::Collected(collection, level);
+        self.phase = Phase::Collected(collection, start.level);
+    }
+
+    /// Whether the limit has been forcing costly collections for a while.
+    pub fn is_squeezed(&self) -> bool {
+        self.squeezed >= SQUEEZED_COLLECTIONS
     }
 
     /// Has the allowance worked out again. Arm the gauge with zero afterwards.
@@ -178,6 +155,3 @@ impl Pacer {
         self.phase = Phase::Unarmed;
     }
 }
-
-#[cfg(test)]
-mod tests;

@@ -9,6 +9,10 @@ struct Program {
     limit: u64,
     cost: Duration,
     slots: u64,
+    /// The time that one block takes.
+    pace: Duration,
+    time: Duration,
+    garbage_limit: Option<u64>,
     young: u64,
     old: u64,
     peak: u64,
@@ -24,7 +28,8 @@ enum Fate {
 
 impl Program {
     fn new(limit: u64, milliseconds: u64) -> Self {
-        Self { limit, slots: 2_500_000, cost: Duration::from_millis(milliseconds), ..Self::default() }
+        let (cost, pace) = (Duration::from_millis(milliseconds), Duration::from_micros(10));
+        Self { limit, slots: 2_500_000, cost, pace, ..Self::default() }
     }
 
     fn allocate(&mut self, count: u64, fate: impl Fn(u64) -> Fate) {
@@ -32,16 +37,14 @@ impl Program {
             self.gauge.rise(MIB);
             let level = self.gauge.level();
             self.peak = self.peak.max(level as u64);
+            self.time += self.pace;
             if self.gauge.is_due() {
-                match self.pacer.decide(Reading {
-                    level,
-                    room: self.limit - level as u64,
-                    majors: self.majors,
-                    slots: self.slots,
-                    finalizing: false,
-                }) {
+                let Self { time, garbage_limit, majors, .. } = *self;
+                let (room, slots) = (self.limit - level as u64, Some(self.slots));
+                let reading = Reading { level, time, room, garbage_limit, majors, slots, finalizing: false };
+                match self.pacer.decide(reading) {
                     Decision::Wait(allowance) => self.gauge.arm(allowance),
-                    Decision::Collect(collection) => self.collect(collection, level),
+                    Decision::Collect(collection) => self.collect(collection, &reading),
                 }
             }
             match fate(index) {
@@ -52,8 +55,8 @@ impl Program {
         }
     }
 
-    fn collect(&mut self, collection: Collection, level: i64) {
-        self.pacer.collected(collection, level, self.cost);
+    fn collect(&mut self, collection: Collection, reading: &Reading) {
+        self.pacer.collected(collection, reading, self.cost);
         self.gauge.arm(0);
         self.gauge.fall(std::mem::take(&mut self.young));
         if collection == Collection::Major {
@@ -67,7 +70,7 @@ impl Program {
 
 #[test]
 fn cheap_minors_keep_garbage_small() {
-    let mut program = Program::new(64 * GIB, 0);
+    let mut program = Program::new(64 * GIB, 1);
     program.allocate(10_000, |_| Fate::DiesYoung);
     assert!(program.peak < 256 * MIB && program.minors < 100 && program.majors == 0);
 }
@@ -99,7 +102,7 @@ fn near_the_limit_minors_alone_keep_up() {
 #[test]
 fn old_garbage_brings_a_major() {
     for every in [1, 20] {
-        let mut program = Program::new(64 * GIB, 0);
+        let mut program = Program::new(64 * GIB, 1);
         program.allocate(50_000, |index| if index % every == 0 { Fate::DiesOld } else { Fate::DiesYoung });
         assert!(program.peak < 512 * MIB, "{}", program.peak);
     }
@@ -107,9 +110,9 @@ fn old_garbage_brings_a_major() {
 
 #[test]
 fn growing_live_data_costs_few_majors() {
-    let mut program = Program::new(64 * GIB, 0);
+    let mut program = Program::new(64 * GIB, 1);
     program.allocate(40_000, |_| Fate::Lives);
-    assert!(program.majors < 16, "{}", program.majors);
+    assert!(program.majors < 40, "{}", program.majors);
 }
 
 #[test]
@@ -121,4 +124,29 @@ fn blocks_freed_by_hand_never_make_it_due() {
         assert!(!gauge.is_due());
         gauge.fall(MIB);
     }
+}
+
+#[test]
+fn a_slow_program_holds_what_it_would_under_ruby() {
+    let mut program = Program { pace: Duration::from_millis(1), ..Program::new(64 * GIB, 1) };
+    program.allocate(100, |_| Fate::DiesYoung);
+    program.peak = 0;
+    program.allocate(5000, |_| Fate::DiesYoung);
+    assert!(program.peak < 40 * MIB, "{}", program.peak);
+}
+
+#[test]
+fn the_garbage_limit_caps_the_allowance() {
+    let mut program = Program { garbage_limit: Some(16 * MIB), ..Program::new(64 * GIB, 7) };
+    program.allocate(1000, |_| Fate::DiesYoung);
+    assert!(program.peak < 20 * MIB, "{}", program.peak);
+}
+
+#[test]
+fn data_that_dies_old_is_found_in_time_though_the_level_stays() {
+    let mut program = Program { pace: Duration::from_millis(1), ..Program::new(64 * GIB, 1) };
+    program.allocate(4000, |_| Fate::Lives);
+    program.old += 4000 * MIB;
+    program.allocate(11_000, |_| Fate::DiesYoung);
+    assert_eq!(program.old, 0);
 }

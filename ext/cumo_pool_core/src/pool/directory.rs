@@ -5,11 +5,12 @@
 
 use crate::base::Queue;
 use crate::base::sync::{AtomicU32, RwLock};
+use rustc_hash::FxHashMap;
 use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// The model check has few slots, so that guesses collide.
-const QUEUE_SLOTS: usize = if cfg!(feature = "model-check") { 2 } else { 256 };
+const QUEUE_SLOTS: usize = if cfg!(feature = "model-check") { 2 } else { 1024 };
 
 /// One guess for each 2 MiB, the driver's usual boundary; they repeat every 16 GiB.
 const ADDRESS_SHIFT: u32 = 21;
@@ -18,6 +19,7 @@ const ADDRESS_SLOTS: usize = if cfg!(feature = "model-check") { 2 } else { 8192 
 pub struct Directory {
     by_queue: [AtomicU32; QUEUE_SLOTS],
     by_address: Box<[AtomicU32; ADDRESS_SLOTS]>,
+    lanes: RwLock<FxHashMap<Queue, usize>>,
     /// The end and the lane of each segment, by its start.
     segments: RwLock<BTreeMap<u64, (u64, usize)>>,
 }
@@ -27,6 +29,7 @@ impl Directory {
         Self {
             by_queue: [const { AtomicU32::new(0) }; QUEUE_SLOTS],
             by_address: Box::new([const { AtomicU32::new(0) }; ADDRESS_SLOTS]),
+            lanes: RwLock::default(),
             segments: RwLock::default(),
         }
     }
@@ -49,8 +52,16 @@ impl Directory {
         self.queue_slot(queue).load(Relaxed) as usize
     }
 
-    pub fn remember_queue(&self, queue: &Queue, lane: usize) {
-        self.queue_slot(queue).store(lane as u32, Relaxed);
+    /// The lane of `queue`, if it has one. Corrects the guess.
+    pub fn find_queue(&self, queue: &Queue) -> Option<usize> {
+        self.lanes.read().get(queue).copied().inspect(|&lane| self.queue_slot(queue).store(lane as u32, Relaxed))
+    }
+
+    /// Gives `lane` to `queue`, and takes it from the queue that had it.
+    pub fn assign(&self, lane: usize, queue: &Queue, previous: Option<Queue>) {
+        let mut lanes = self.lanes.write();
+        previous.map(|previous| lanes.remove(&previous));
+        lanes.insert(*queue, lane);
     }
 
     #[inline]

@@ -1,19 +1,19 @@
-//! The slow path: finding a queue's lane, growing it, and what to do when that fails.
+//! The slow path: finding a queue's lane, growing it, and steps 1 and 2 of the retry ladder.
 
 use super::policy::{self, OverheadCap};
-use super::{Lane, Pool};
+use super::{Lane, Pool, Stats};
 use crate::allocator::{Effort, Request};
-use crate::arena::{Class, SegmentSpec};
+use crate::arena::{Arena, Class, SegmentSpec};
 use crate::base::size::{self, MAX_BLOCK};
 use crate::base::{Error, OutOfMemory, Owner, Queue, Refusal, Result, StreamHandle};
 use crate::source::Placement;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Its lock also serialises every change to the set of lanes and segments.
+/// Its lock also serialises additions to the lanes and the segments. It is never held while waiting for the card.
 #[derive(Default)]
 pub struct Growth {
     pub overhead_cap: OverheadCap,
-    /// The address of the initial segment, which the overhead cap spares.
+    /// The address of the initial segment, which goes back only on request or to make room.
     pub initial: Option<u64>,
     /// The size for which growth was just refused. Its retry at more effort goes on from there.
     refused: Option<u64>,
@@ -22,7 +22,6 @@ pub struct Growth {
 /// One request on its way through the slow path.
 struct Need<'a> {
     queue: &'a Queue,
-    lane: usize,
     size: u64,
     class: Class,
     owner: Owner,
@@ -31,18 +30,15 @@ struct Need<'a> {
 
 impl Pool {
     #[cold]
-    pub(super) fn allocate_slowly(&self, queue: &Queue, request: Request, class: Class) -> Result<u64> {
+    pub(super) fn allocate_slowly(&self, queue: &Queue, request: Request) -> Result<u64> {
         let Request { size: requested, owner, effort, .. } = request;
-        if requested == 0 && !self.is_closed() {
+        self.check_open()?;
+        if requested == 0 {
             return Ok(0);
         }
         effort.allows(Effort::Grow)?;
-        let mut growth = self.growth.lock();
-        if self.is_closed() {
-            return Err(Error::Closed("pool"));
-        }
-        let need = Need { queue, lane: self.lane_for(queue), size: size::round(requested), class, owner, effort };
-        self.satisfy(&mut growth, &need).map_err(|error| {
+        let need = Need { queue, size: size::round(requested), class: self.class_of(&request), owner, effort };
+        self.satisfy(&need).map_err(|error| {
             error.amend_out_of_memory(|details| {
                 let stats = self.stats();
                 (details.requested, details.total) = (requested, stats.used_bytes + stats.free_bytes);
@@ -51,8 +47,12 @@ impl Pool {
         })
     }
 
-    fn satisfy(&self, growth: &mut Growth, need: &Need) -> Result<u64> {
-        if let Some(address) = self.reuse(need, need.class)? {
+    fn check_open(&self) -> Result<()> {
+        if self.is_closed() { Err(Error::Closed("pool")) } else { Ok(()) }
+    }
+
+    fn satisfy(&self, need: &Need) -> Result<u64> {
+        if let Some(address) = self.reuse(need, |arena| arena.allocate_thoroughly(need.size, need.class, need.owner))? {
             return Ok(address);
         }
         let limit = self.tightest_limit(need.queue)?;
@@ -60,103 +60,114 @@ impl Pool {
             // Nothing can help, so the cache stays as it is.
             return Err(self.over_limit(need.size, need.queue, limit));
         }
-        if growth.refused.take() != Some(need.size) || need.effort == Effort::Grow {
-            self.cap_overhead(growth, need);
-            match self.grow(need, limit) {
-                Err(error) if error.is_out_of_memory() => {
-                    growth.refused = (need.effort == Effort::Grow).then_some(need.size)
-                }
+        let sizes = self.plan(need);
+        let was_refused = self.growth.lock().refused.take() == Some(need.size);
+        if !was_refused || need.effort == Effort::Grow {
+            self.make_way(need, sizes[0]);
+            match self.grow(need, &sizes, limit) {
+                Err(error) if error.is_out_of_memory() => {}
                 done => return done,
             }
         }
-        need.effort.allows(Effort::Reclaim)?;
+        need.effort.allows(Effort::Reclaim).inspect_err(|_| self.growth.lock().refused = Some(need.size))?;
         // A failed release is not this request's failure; the source retries it later.
-        _ = self.release_empties(growth, |_, _| true);
-        let refusal = match self.grow(need, limit) {
+        _ = self.release_empties(|_, _| true);
+        let refusal = match self.grow(need, &sizes, limit) {
             Err(error) if error.is_out_of_memory() => error,
             done => return done,
         };
-        // Only holes are left. A block in the wrong class is slower, not wrong.
-        for class in Class::ALL.into_iter().rev().filter(|&class| class != need.class) {
-            if let Some(address) = self.reuse(need, class)? {
-                return Ok(address);
-            }
+        // Only holes are left. A block in the wrong place is slower, or pins a segment, but is not wrong.
+        match self.reuse(need, |arena| arena.allocate_anywhere(need.size, need.owner))? {
+            Some(address) => Ok(address),
+            None => self.borrow(need)?.ok_or(refusal),
         }
-        self.borrow(need)?.ok_or(refusal)
     }
 
-    /// The lane of `queue`: its own, one without segments, or a new one.
+    fn own_lane(&self, queue: &Queue) -> Option<&Lane> {
+        self.lanes.get(self.directory.find_queue(queue)?)
+    }
+
+    /// Takes a block that the queue's lane has, after waiting for the borrowers of any that came back.
+    fn reuse(&self, need: &Need, take: impl FnOnce(&mut Arena) -> Option<u64>) -> Result<Option<u64>> {
+        let Some(lane) = self.own_lane(need.queue).filter(|_| need.size <= MAX_BLOCK) else { return Ok(None) };
+        while let Some(returned) =
+            Some(lane.state.lock()).filter(|state| state.needs_wait).map(|state| state.returned_loans)
+        {
+            // Outside the lane's lock, which frees take. A loan that returns meanwhile needs another wait.
+            self.source.synchronize(&need.queue.context)?;
+            let mut state = lane.state.lock();
+            state.needs_wait &= state.returned_loans != returned;
+        }
+        Ok(self.change(lane, |state| state.is_ready_for(need.queue).then(|| take(&mut state.arena))?))
+    }
+
+    /// The segment sizes to try.
+    fn plan(&self, need: &Need) -> Vec<u64> {
+        let (held, outgrown) = self.own_lane(need.queue).map_or((0, false), |lane| {
+            let arena = &mut lane.state.lock().arena;
+            (
+                arena.reserved_for(need.class),
+                arena.empty_segments().iter().any(|(spec, _)| policy::has_outgrown(need.size, spec.size)),
+            )
+        });
+        policy::segment_sizes(need.size, need.class, held, outgrown)
+    }
+
+    /// Releases what should not stay beside a new segment of this size.
+    fn make_way(&self, need: &Need, segment: u64) {
+        let stream = need.queue.stream;
+        // A handle that comes back with a new id shows that its last stream was destroyed.
+        if self.own_lane(need.queue).is_none() && !stream.is_null() && stream != StreamHandle::PER_THREAD {
+            _ = self.release_empties(|old, _| old.stream == stream);
+        }
+        let stats = Stats { reserved_bytes: self.reserved(), ..self.stats() };
+        let surplus = self.growth.lock().overhead_cap.surplus(need.queue, need.size, segment, &stats);
+        if surplus > 0 {
+            // A program that only adds small blocks sees its own lane keep what it has.
+            self.release_surplus(surplus, |queue| queue == need.queue && need.class != Class::Large);
+        }
+    }
+
+    /// The lane of `queue`: its own, one without segments, or a new one. Needs the growth lock.
     fn lane_for(&self, queue: &Queue) -> usize {
-        let find = |wanted: &dyn Fn(&super::lane::LaneState) -> bool| {
-            self.lanes.iter().find(|(_, lane)| wanted(&lane.state.lock()))
-        };
-        let index = if let Some((index, _)) = find(&|state| state.queue == *queue) {
-            index
-        } else {
-            self.release_predecessors(queue);
-            match find(&|state| state.arena.counters().reserved == 0) {
-                Some((index, lane)) => {
-                    let mut state = lane.state.lock();
-                    (state.queue, state.returned_loans) = (*queue, 0);
-                    index
-                }
-                None => self.lanes.push(Lane::new(*queue)),
-            }
-        };
-        self.directory.remember_queue(queue, index);
-        index
-    }
-
-    fn reuse(&self, need: &Need, class: Class) -> Result<Option<u64>> {
-        let lane = &self.lanes[need.lane];
-        loop {
-            // The wait is outside the lane's lock, which frees take. A loan that returns meanwhile needs another.
-            let returns = lane.state.lock().returned_loans;
-            if returns > 0 {
-                self.source.synchronize(&need.queue.context)?;
-            }
-            let outcome = self.cut(lane, |state| {
-                state.returned_loans -= returns;
-                let fits = need.size <= MAX_BLOCK;
-                (state.returned_loans == 0)
-                    .then(|| fits.then(|| state.arena.allocate_thoroughly(need.size, class, need.owner))?)
+        self.directory.find_queue(queue).unwrap_or_else(|| {
+            let vacant = self.lanes.iter().find_map(|(index, lane)| {
+                let mut state = Some(lane.state.lock()).filter(|state| state.arena.counters().reserved == 0)?;
+                state.needs_wait = false;
+                Some((index, Some(std::mem::replace(&mut state.queue, *queue))))
             });
-            if let Some(address) = outcome {
-                return Ok(address);
-            }
-        }
+            let (index, previous) = vacant.unwrap_or_else(|| (self.lanes.push(Lane::new(*queue)), None));
+            self.directory.assign(index, queue, previous);
+            index
+        })
     }
 
-    fn cap_overhead(&self, growth: &mut Growth, need: &Need) {
-        let (request, reserved) = ((*need.queue, need.size), self.reserved());
-        let segment = policy::segment_sizes(need.size, need.class, reserved)[0];
-        let peak = (self.used() + need.size).max(self.peak_used());
-        if growth.overhead_cap.should_release(request, segment, reserved, peak) {
-            let initial = growth.initial;
-            let spared = |queue: &Queue, span: &SegmentSpec| {
-                Some(span.address) == initial || (queue == need.queue && need.size <= policy::SMALL_BLOCK)
-            };
-            _ = self.release_empties(growth, |queue, span| !spared(queue, span));
-            if self.reserved() < reserved {
-                growth.overhead_cap.note_release();
-            }
+    fn grow(&self, need: &Need, sizes: &[u64], limit: u64) -> Result<u64> {
+        let _growth = self.growth.lock();
+        self.check_open()?;
+        let (index, mut sizes) = (self.lane_for(need.queue), sizes.iter().peekable());
+        let lane = &self.lanes[index];
+        // Another thread may have grown the lane while this one waited for the lock.
+        if let Some(address) = self.change(lane, |state| state.allocate(need.queue, need.size, need.class, need.owner))
+        {
+            return Ok(address);
         }
-        growth.overhead_cap.note_growth(request);
-    }
-
-    fn grow(&self, need: &Need, limit: u64) -> Result<u64> {
-        let mut sizes = policy::segment_sizes(need.size, need.class, self.reserved()).into_iter().peekable();
-        let span = loop {
-            let size = sizes.next().unwrap_or(need.size);
-            match self.acquire(need.queue, need.lane, size, need.class) {
-                Ok(address) => {
-                    break SegmentSpec { address, size, class: need.class, keep_whole: policy::is_large(size, limit) };
-                }
+        let (address, size) = loop {
+            let &size = sizes.next().unwrap_or(&need.size);
+            match self.acquire(need.queue, index, size, need.class) {
                 Err(error) if error.is_out_of_memory() && sizes.peek().is_some() => {}
-                Err(error) => return Err(error),
+                acquired => break (acquired?, size),
             }
         };
-        Ok(self.cut(&self.lanes[need.lane], |state| state.arena.add_and_allocate(span, need.size, need.owner)))
+        let spec = SegmentSpec {
+            address,
+            size,
+            class: need.class,
+            smallest_request: policy::smallest_request(size, limit),
+            mixes_sizes: need.class != Class::Large,
+        };
+        self.change(lane, |state| Some(state.arena.add_and_allocate(spec, need.size, need.owner)));
+        Ok(address)
     }
 
     /// Buys the initial segment.
@@ -166,9 +177,15 @@ impl Pool {
         if size > MAX_BLOCK {
             return Err(self.over_limit(size, &queue, self.tightest_limit(&queue)?));
         }
-        let (lane, class) = (self.lane_for(&queue), Class::General);
+        let (lane, class) = (self.lane_for(&queue), Class::Large);
         let address = self.acquire(&queue, lane, size, class)?;
-        self.lanes[lane].state.lock().arena.add_empty(SegmentSpec { address, size, class, keep_whole: false });
+        self.lanes[lane].state.lock().arena.add_empty(SegmentSpec {
+            address,
+            size,
+            class,
+            smallest_request: 0,
+            mixes_sizes: true,
+        });
         growth.initial = Some(address);
         Ok(())
     }
@@ -181,27 +198,24 @@ impl Pool {
         let placement = if class == Class::HostKept { Placement::Host } else { Placement::Card };
         let address = self.source.acquire(size, queue, placement)?;
         self.directory.add(address, size, lane);
-        self.counts.reserved.store(reserved + size, Relaxed);
-        self.counts.peak_reserved.fetch_max(reserved + size, Relaxed);
+        self.counts.peak_reserved.fetch_max(self.counts.reserved.fetch_add(size, Relaxed) + size, Relaxed);
         self.counts.driver_allocations.fetch_add(1, Relaxed);
         Ok(address)
     }
 
-    /// Takes a hole from another queue of the same context. Memory of another context
-    /// would die with it.
+    /// Takes a hole from another queue of the same context. Memory of another context would die with it.
     fn borrow(&self, need: &Need) -> Result<Option<u64>> {
-        for (_, lane) in self.lanes.iter().filter(|(index, _)| *index != need.lane) {
-            let taken = self.cut(lane, |state| {
-                let mut classes = Class::ALL.into_iter().rev().filter(|_| state.queue.context == need.queue.context);
-                let address =
-                    classes.find_map(|class| state.arena.allocate_thoroughly(need.size, class, need.owner))?;
+        for lane in self.all_lanes() {
+            let taken = self.change(lane, |state| {
+                let same_context = state.queue.context == need.queue.context;
+                let address = same_context.then(|| state.arena.allocate_anywhere(need.size, need.owner))??;
                 state.lent.insert(address);
                 Some(address)
             });
             if let Some(address) = taken {
                 // After the take, so that it covers whoever freed the block last.
                 let waited = self.source.synchronize(&need.queue.context);
-                return waited.map(|()| Some(address)).inspect_err(|_| _ = lane.free(address, need.owner));
+                return waited.map(|()| Some(address)).inspect_err(|_| _ = self.free_anywhere(address, need.owner));
             }
         }
         Ok(None)

@@ -1,68 +1,66 @@
 //! One queue's arena behind its lock.
 
+use super::peak::PeakShare;
 use crate::arena::{Arena, Class};
-use crate::base::sync::{AtomicBool, AtomicU64, Mutex};
+use crate::base::sync::BriefMutex;
 use crate::base::{Owner, Queue};
-use std::collections::HashSet;
-use std::sync::atomic::Ordering::Relaxed;
+use rustc_hash::FxHashSet;
 
 pub struct LaneState {
     pub queue: Queue,
     pub arena: Arena,
     /// Blocks in use on other queues of the same context.
-    pub lent: HashSet<u64>,
-    /// Lent blocks that have come back. Their borrowers' work may be pending, so nothing is handed
-    /// out until the context has been waited for.
+    pub lent: FxHashSet<u64>,
+    /// How many lent blocks have ever come back.
     pub returned_loans: u64,
+    /// A borrower's work may be pending, so nothing is handed out until the context has been waited for.
+    pub needs_wait: bool,
 }
 
 impl LaneState {
-    /// Fails if the lane is another queue's, or has no block ready.
+    #[inline]
+    pub fn is_ready_for(&self, queue: &Queue) -> bool {
+        self.queue.id == queue.id && self.queue.context.id == queue.context.id && !self.needs_wait
+    }
+
     #[inline]
     pub fn allocate(&mut self, queue: &Queue, size: u64, class: Class, owner: Owner) -> Option<u64> {
-        let ready = self.queue.id == queue.id && self.queue.context.id == queue.context.id && self.returned_loans == 0;
-        if ready { self.arena.allocate(size, class, owner) } else { None }
+        if self.is_ready_for(queue) { self.arena.allocate(size, class, owner) } else { None }
+    }
+
+    #[inline]
+    pub fn free(&mut self, address: u64, owner: Owner) -> Option<u64> {
+        let size = self.arena.free(address, owner)?;
+        if !self.lent.is_empty() {
+            self.end_loan(address);
+        }
+        Some(size)
+    }
+
+    #[cold]
+    fn end_loan(&mut self, address: u64) {
+        if self.lent.remove(&address) {
+            self.returned_loans += 1;
+            self.needs_wait = true;
+        }
     }
 
     pub fn resize(&mut self, address: u64, size: u64) -> bool {
-        self.returned_loans == 0 && !self.lent.contains(&address) && self.arena.resize(address, size)
+        !self.needs_wait && !self.lent.contains(&address) && self.arena.resize(address, size)
     }
 }
 
 /// Aligned so that two lanes share neither a cache line nor its prefetched twin.
 #[repr(align(128))]
 pub struct Lane {
-    pub state: Mutex<LaneState>,
-    /// The arena's used bytes, readable without the lock.
-    pub used: AtomicU64,
-    /// The lane's share of the pool's peak.
-    pub ceiling: AtomicU64,
-    /// The lane has stopped sharing the peak; its ceiling is its own highest level.
-    pub racing: AtomicBool,
+    pub state: BriefMutex<LaneState>,
+    pub share: std::sync::Arc<PeakShare>,
 }
 
 impl Lane {
     pub fn new(queue: Queue) -> Self {
-        let state = LaneState { queue, arena: Arena::new(), lent: HashSet::new(), returned_loans: 0 };
-        Self { state: Mutex::new(state), used: 0.into(), ceiling: 0.into(), racing: false.into() }
-    }
-
-    /// Returns the used bytes.
-    #[inline]
-    pub fn publish(&self, state: &LaneState) -> u64 {
-        let used = state.arena.counters().used;
-        self.used.store(used, Relaxed);
-        used
-    }
-
-    #[inline]
-    pub fn free(&self, address: u64, owner: Owner) -> Option<u64> {
-        let mut state = self.state.lock();
-        let size = state.arena.free(address, owner)?;
-        self.publish(&state);
-        if !state.lent.is_empty() && state.lent.remove(&address) {
-            state.returned_loans += 1;
-        }
-        Some(size)
+        let state =
+            LaneState { queue, arena: Arena::new(), lent: Default::default(), returned_loans: 0, needs_wait: false };
+        Self { state: BriefMutex::new(state), share: Default::default() }
     }
 }

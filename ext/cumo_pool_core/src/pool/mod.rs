@@ -1,7 +1,7 @@
 //! A caching pool: one lane for each queue, over one source.
 //!
 //! A warm allocation or free takes its own lane's lock and writes nothing that another
-//! lane reads often. Everything else is the slow path, under the growth lock.
+//! lane reads often. Everything else is the slow path, in `growth` and `release`.
 
 mod directory;
 mod growth;
@@ -14,12 +14,13 @@ mod report;
 mod tests;
 
 pub use crate::arena::{BlockReport, BlockState};
+pub use release::{IDLE_CHECKS, IDLE_KEPT};
 pub use report::{SegmentReport, Stats};
 
 use crate::allocator::{Allocator, Block, Request};
 use crate::arena::Class;
 use crate::base::fork::ForkGeneration;
-use crate::base::size::{self, GRAIN, MAX_BLOCK};
+use crate::base::size::{self, MAX_BLOCK};
 use crate::base::sync::{AtomicBool, Mutex};
 use crate::base::{Error, Kind, Owner, Queue, Result, StreamHandle};
 use crate::source::Source;
@@ -43,13 +44,15 @@ pub struct Pool {
     source: Arc<dyn Source>,
     kind: Kind,
     limit: Option<u64>,
-    /// Requests up to this size are kept apart. A pool with an initial size serves all from it.
-    tiny_bound: u64,
+    /// A pool with an initial size serves requests of every size from it.
+    has_classes: bool,
     generation: ForkGeneration,
     closed: AtomicBool,
     /// Never shrinks; a lane without segments is given to the next new queue.
     lanes: boxcar::Vec<Lane>,
     directory: Directory,
+    /// Held while segments go back to the source, which waits for the card.
+    releasing: Mutex<()>,
     growth: Mutex<Growth>,
     peak: peak::Peak,
     counts: report::Counts,
@@ -66,11 +69,12 @@ impl Pool {
             source,
             kind,
             limit,
-            tiny_bound: if initial_size > 0 { 0 } else { GRAIN },
+            has_classes: initial_size == 0,
             generation: ForkGeneration::now(),
             closed: AtomicBool::new(false),
             lanes: boxcar::Vec::new(),
             directory: Directory::new(),
+            releasing: Mutex::default(),
             growth: Mutex::default(),
             peak: peak::Peak::default(),
             counts: report::Counts::default(),
@@ -99,39 +103,57 @@ impl Pool {
         self.generation.check(NAME)
     }
 
-    /// Allocates on `queue`, which is what the request's stream means for this pool's source.
     #[inline]
-    pub(crate) fn allocate_on(&self, queue: &Queue, request: Request) -> Result<Block> {
-        let class = match request.for_host {
-            _ if request.size > self.tiny_bound => Class::General,
-            true => Class::HostKept,
-            false => Class::Tiny,
-        };
-        let size = size::round(request.size);
-        let lane = self.lanes.get(self.directory.guess_queue(queue)).filter(|_| (GRAIN..=MAX_BLOCK).contains(&size));
-        let warm = lane.and_then(|lane| self.cut(lane, |state| state.allocate(queue, size, class, request.owner)));
-        let address = warm.map_or_else(|| self.allocate_slowly(queue, request, class), Ok)?;
-        Ok(Block { address, size, kind: self.kind, queue: *queue })
+    fn class_of(&self, request: &Request) -> Class {
+        if self.has_classes { policy::class_of(request.size, request.for_host) } else { Class::Large }
     }
 
-    /// Runs a change that may raise a lane's used bytes, and keeps the peak.
-    #[inline]
-    fn cut<T>(&self, lane: &Lane, change: impl FnOnce(&mut lane::LaneState) -> T) -> T {
+    /// The warm path: the address of a cached block, of the rounded size. `queue` is what the request's
+    /// stream means for this pool's source.
+    #[inline(always)]
+    pub(crate) fn try_allocate(&self, queue: &Queue, request: &Request) -> Option<u64> {
+        self.try_lane(self.directory.guess_queue(queue), queue, request)
+    }
+
+    #[inline(always)]
+    fn try_lane(&self, lane: usize, queue: &Queue, request: &Request) -> Option<u64> {
+        let lane = self.lanes.get(lane).filter(|_| (1..=MAX_BLOCK).contains(&request.size))?;
+        let (size, class) = (size::round(request.size), self.class_of(request));
+        self.change(lane, |state| state.allocate(queue, size, class, request.owner))
+    }
+
+    pub(crate) fn allocate_on(&self, queue: &Queue, request: Request) -> Result<Block> {
+        let warm = self
+            .try_allocate(queue, &request)
+            .or_else(|| self.try_lane(self.directory.find_queue(queue)?, queue, &request));
+        let address = warm.map_or_else(|| self.allocate_slowly(queue, request), Ok)?;
+        Ok(Block { address, size: size::round(request.size), kind: self.kind, queue: *queue })
+    }
+
+    /// Runs what may change a lane's used bytes, and keeps the peak.
+    #[inline(always)]
+    fn change<T>(&self, lane: &Lane, change: impl FnOnce(&mut lane::LaneState) -> Option<T>) -> Option<T> {
         let mut state = lane.state.lock();
-        let result = change(&mut state);
-        let level = lane.publish(&state);
+        let result = change(&mut state)?;
+        let used = state.arena.counters().used;
+        lane.share.used.store(used, Relaxed);
         drop(state);
-        if level > lane.ceiling.load(Relaxed) {
-            self.update_peak(lane, level);
+        if lane.share.is_exceeded_by(used) {
+            self.peak.update(&lane.share, used);
         }
-        result
+        Some(result)
+    }
+
+    /// The warm path of a free: the block's size, if `owner` holds it in the lane that the directory guesses.
+    #[inline(always)]
+    pub(crate) fn try_free(&self, address: u64, owner: Owner) -> Option<u64> {
+        self.change(self.lanes.get(self.directory.guess_address(address))?, |state| state.free(address, owner))
     }
 
     /// Returns the block's size, or nothing if `owner` holds no block at `address`.
-    #[inline]
-    pub(crate) fn try_free(&self, address: u64, owner: Owner) -> Option<u64> {
-        let guess = self.lanes.get(self.directory.guess_address(address));
-        guess.and_then(|lane| lane.free(address, owner)).or_else(|| self.lane_of(address)?.free(address, owner))
+    pub(crate) fn free_anywhere(&self, address: u64, owner: Owner) -> Option<u64> {
+        self.try_free(address, owner)
+            .or_else(|| self.change(self.lane_of(address)?, |state| state.free(address, owner)))
     }
 
     #[cold]
@@ -166,7 +188,7 @@ impl Allocator for Pool {
     #[inline]
     fn free(&self, address: u64, owner: Owner) -> Result<u64> {
         self.check_process()?;
-        self.try_free(address, owner).ok_or(Error::UnknownBlock(address))
+        self.free_anywhere(address, owner).ok_or(Error::UnknownBlock(address))
     }
 
     fn owns(&self, address: u64) -> bool {
@@ -183,7 +205,7 @@ impl Allocator for Pool {
 
     fn resize_in_place(&self, address: u64, size: u64) -> Option<u64> {
         let size = Some(size::round(size)).filter(|&size| size > 0)?;
-        self.cut(self.lane_of(address)?, |state| state.resize(address, size)).then_some(size)
+        self.change(self.lane_of(address)?, |state| state.resize(address, size).then_some(size))
     }
 
     fn free_all_blocks(&self, stream: Option<StreamHandle>) -> Result<()> {

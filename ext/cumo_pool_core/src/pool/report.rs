@@ -1,12 +1,12 @@
 //! What a pool can tell about itself. In a forked child, ask `check_process` first.
 
 use super::Pool;
-use crate::arena::{BlockReport, ensure};
+use crate::arena::{Arena, BlockReport, ensure};
 use crate::base::StreamHandle;
 use crate::base::sync::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Written under the growth lock; readable while a driver call holds it.
+/// Readable while a driver call holds the growth lock.
 #[derive(Default)]
 pub struct Counts {
     pub reserved: AtomicU64,
@@ -24,7 +24,6 @@ pub struct Stats {
     pub peak_used_bytes: u64,
     pub peak_reserved_bytes: u64,
     pub live_blocks: u64,
-    pub free_blocks: u64,
     pub allocations: u64,
     pub driver_allocations: u64,
     pub driver_frees: u64,
@@ -48,17 +47,40 @@ impl Pool {
             stats.used_bytes += counters.used;
             stats.free_bytes += counters.cut - counters.used;
             stats.reserved_bytes += counters.reserved;
-            stats.free_blocks += counters.free_blocks;
             stats.allocations += counters.allocations;
             stats.live_blocks += state.arena.live_blocks();
         }
         Stats {
-            peak_used_bytes: stats.used_bytes.max(self.peak_used()),
+            peak_used_bytes: stats.used_bytes.max(self.peak.bytes()),
             peak_reserved_bytes: stats.reserved_bytes.max(self.counts.peak_reserved.load(Relaxed)),
             driver_allocations: self.counts.driver_allocations.load(Relaxed),
             driver_frees: self.counts.driver_frees.load(Relaxed),
             ..stats
         }
+    }
+
+    pub fn reset_peaks(&self) {
+        self.counts.peak_reserved.store(self.reserved(), Relaxed);
+        self.peak.reset();
+    }
+
+    pub(super) fn used(&self) -> u64 {
+        self.all_lanes().map(|lane| lane.share.used.load(Relaxed)).sum()
+    }
+
+    /// Reserved and not used, in the lanes of one device.
+    pub fn unused_on(&self, device: u32) -> u64 {
+        let states =
+            self.all_lanes().map(|lane| lane.state.lock()).filter(|state| state.queue.context.device == device);
+        states.map(|state| state.arena.counters().reserved - state.arena.counters().used).sum()
+    }
+
+    pub fn free_blocks(&self) -> u64 {
+        let count = |arena: &mut Arena| {
+            arena.merge_recent();
+            arena.counters().free_blocks
+        };
+        self.all_lanes().map(|lane| count(&mut lane.state.lock().arena)).sum()
     }
 
     /// The reserved bytes, without a lock.
@@ -79,7 +101,7 @@ impl Pool {
     pub fn snapshot(&self) -> Vec<SegmentReport> {
         let mut segments = Vec::new();
         for lane in self.all_lanes() {
-            let state = lane.state.lock();
+            let mut state = lane.state.lock();
             let stream = state.queue.stream;
             segments.extend(state.arena.segments().map(|(span, blocks)| SegmentReport {
                 address: span.address,
@@ -93,12 +115,12 @@ impl Pool {
     }
 
     pub(super) fn check_invariants(&self) -> Result<(), String> {
-        let _growth = self.growth.lock();
+        let _still = (self.releasing.lock(), self.growth.lock());
         let (mut reserved, mut segments) = (0, 0);
         for (index, lane) in self.lanes.iter() {
-            let state = lane.state.lock();
+            let mut state = lane.state.lock();
             state.arena.check()?;
-            ensure!(lane.used.load(Relaxed) == state.arena.counters().used);
+            ensure!(lane.share.used.load(Relaxed) == state.arena.counters().used);
             ensure!(state.lent.iter().all(|&address| state.arena.block_at(address).is_some()));
             for (span, _) in state.arena.segments() {
                 ensure!(self.directory.find(span.address + span.size - 1) == Some(index));

@@ -2,11 +2,13 @@
 
 use super::Settings;
 use crate::allocator::{Allocator, Block, Direct, Request};
-use crate::base::{Context, Kind, Owner, Queue, Result, StreamHandle};
+use crate::base::sync::AtomicU32;
+use crate::base::{Kind, Owner, Queue, Result, StreamHandle};
 use crate::driver::Driver;
 use crate::pool::{Pool, PoolOptions};
 use crate::source::Machine;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 pub struct DefaultPools {
     settings: Arc<Settings>,
@@ -14,6 +16,10 @@ pub struct DefaultPools {
     /// One for each device, or one on the host.
     pools: Vec<Arc<Pool>>,
     direct: Direct,
+    /// Where the last free found its block, and so where the next one looks first.
+    last_freed: AtomicU32,
+    /// Nothing on the host backend and in a forked child.
+    driver: Option<&'static Driver>,
 }
 
 impl DefaultPools {
@@ -24,7 +30,8 @@ impl DefaultPools {
         };
         let pool = |device| Pool::new(source(Some(device as u32))?, PoolOptions::default()).map(Arc::new);
         let pools = (0..devices.map_or(1, <[_]>::len)).map(pool).collect::<Result<_>>()?;
-        Ok(Self { direct: Direct::new(source(None)?), machine: machine.clone(), pools, settings })
+        let (direct, driver) = (Direct::new(source(None)?), machine.driver().ok());
+        Ok(Self { direct, machine: machine.clone(), pools, settings, last_freed: 0.into(), driver })
     }
 
     /// By device.
@@ -36,14 +43,16 @@ impl DefaultPools {
         Ok(&self.pools[self.machine.current_device()? as usize])
     }
 
-    /// The bytes that the current device's pool could still hand out. Makes no context, and so
-    /// fails before the device's first use.
-    pub fn room(&self) -> Result<u64> {
-        let device = self.machine.current_device()?;
-        let (pool, context) = (&self.pools[device as usize], Context::any_of(device));
-        let (source, stats) = (pool.source(), pool.stats());
-        let idle = stats.reserved_bytes - stats.used_bytes;
-        Ok((source.limit(&context)? + idle).saturating_sub(source.reserved(&context)))
+    /// The warm path on a card, with a bare address. Whatever else happens is left to `allocate`.
+    #[inline(always)]
+    pub(super) fn try_allocate(&self, request: &Request) -> Option<u64> {
+        let queue = self.driver.filter(|_| self.settings.is_enabled())?.queue(request.stream).ok()?;
+        self.pools.get(queue.context.device as usize)?.try_allocate(&queue, request)
+    }
+
+    #[inline(always)]
+    pub(super) fn try_free(&self, address: u64, owner: Owner) -> Option<u64> {
+        self.pools.get(self.last_freed.load(Relaxed) as usize)?.try_free(address, owner)
     }
 
     /// The live block that holds `address`, and its owner.
@@ -70,7 +79,12 @@ impl Allocator for DefaultPools {
 
     #[inline]
     fn free(&self, address: u64, owner: Owner) -> Result<u64> {
-        let pooled = self.pools.iter().find_map(|pool| pool.try_free(address, owner));
+        let pooled = self.try_free(address, owner).or_else(|| {
+            let mut pools = self.pools.iter().zip(0..);
+            pools.find_map(|(pool, device)| {
+                pool.free_anywhere(address, owner).inspect(|_| self.last_freed.store(device, Relaxed))
+            })
+        });
         pooled.map_or_else(|| self.direct.free(address, owner), Ok)
     }
 

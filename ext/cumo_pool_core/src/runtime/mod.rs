@@ -8,9 +8,9 @@ pub use defaults::DefaultPools;
 pub use reclaim::Caches;
 pub use settings::Settings;
 
-use crate::allocator::{Allocator, Block, Request, Shared};
+use crate::allocator::{Allocator, Block, Effort, Request, Shared};
 use crate::base::sync::Mutex;
-use crate::base::{Error, Kind, Owner, Result};
+use crate::base::{Context, Error, Kind, Owner, Result, size};
 use crate::buffer::Quarantine;
 use crate::pacer::Gauge;
 use crate::pool::{Pool, PoolOptions};
@@ -48,6 +48,37 @@ impl Runtime {
         Ok(pool)
     }
 
+    /// The warm path for one of Cumo's arrays in the default pools. Whatever else happens is left to `allocate`.
+    #[inline(always)]
+    pub fn try_allocate_array(&self, request: &Request) -> Option<u64> {
+        self.quarantine.poll(Effort::Cached);
+        self.defaults.try_allocate(request).inspect(|_| self.gauge.rise(size::round(request.size)))
+    }
+
+    /// The warm path of `free_array`. Says whether it freed the block.
+    #[inline(always)]
+    pub fn try_free_array(&self, address: u64) -> bool {
+        self.defaults.try_free(address, Owner::Cumo).inspect(|&size| self.gauge.fall(size)).is_some()
+    }
+
+    /// The bytes that the current device could still give, with those that its pools hold unused. Makes no
+    /// context, and so fails before the device's first use.
+    pub fn room(&self) -> Result<u64> {
+        let device = self.machine.current_device()?;
+        let (source, context) = (self.defaults.pools()[device as usize].source(), Context::any_of(device));
+        let on_card = |kind| matches!(kind, Kind::Managed | Kind::Device);
+        let pools = self.caches.pools().into_iter().filter(|pool| on_card(pool.kind()) == on_card(source.kind()));
+        let unused: u64 = pools.map(|pool| pool.unused_on(device)).sum();
+        Ok(source.limit(&context)?.saturating_add(unused).saturating_sub(source.reserved(&context)))
+    }
+
+    /// What all allocators hold, on every card and on the host.
+    pub fn reserved(&self) -> u64 {
+        let cards = self.defaults.pools().iter().zip(0..).filter(|(pool, _)| pool.kind().is_cuda());
+        let host = self.machine.source(Kind::Host, None).map_or(0, |host| host.reserved(&Context::NONE));
+        host + cards.map(|(pool, device)| pool.source().reserved(&Context::any_of(device))).sum::<u64>()
+    }
+
     /// One attempt, on the `chosen` allocator or else the default pools.
     #[inline]
     pub fn allocate(&self, chosen: Option<&Shared>, request: Request) -> Result<Block> {
@@ -63,7 +94,6 @@ impl Runtime {
     }
 
     /// Returns one of Cumo's blocks to whoever gave it, whatever the switch or the device is by now.
-    #[inline]
     pub fn free_array(&self, address: u64) -> Result<()> {
         let size = match self.defaults.free(address, Owner::Cumo) {
             Err(unknown @ Error::UnknownBlock(_)) => {

@@ -1,10 +1,16 @@
 //! What the user chose. No lock guards it, so a forked child keeps it.
 
-use crate::base::sync::AtomicBool;
+use crate::base::sync::{AtomicBool, AtomicU64};
 use crate::base::{Error, Kind, Limit, LimitCell, Result, parse_limit};
 use crate::source::Backend;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+/// Longer than the pauses of a working program, and short enough for another program to wait out.
+const DEFAULT_IDLE: Duration = Duration::from_secs(10);
+
+const NO_GARBAGE_LIMIT: u64 = u64::MAX;
 
 #[derive(Debug)]
 pub struct Settings {
@@ -14,9 +20,12 @@ pub struct Settings {
     pub kind: Kind,
     /// Whether the pool schedules Ruby's collections while it is on.
     pub pacing: bool,
+    /// How long a segment stays empty before it goes back to the driver; nothing for never.
+    pub idle: Option<Duration>,
     /// About values that were not understood, and were ignored.
     pub warnings: Vec<String>,
     pub(crate) limit: Arc<LimitCell>,
+    garbage_limit: AtomicU64,
     enabled: AtomicBool,
 }
 
@@ -47,12 +56,34 @@ impl Settings {
                 )));
             }
         };
-        let limit = match variable("CUMO_MEMORY_POOL_LIMIT").trim() {
-            "" => Limit::Default,
-            text => parse_limit(text).map_err(|error| Error::Argument(format!("CUMO_MEMORY_POOL_LIMIT: {error}")))?,
+        let named = |name| move |error| Error::Argument(format!("{name}: {error}"));
+        let limit = |name| match variable(name).trim() {
+            "" => Ok(Limit::Default),
+            text => parse_limit(text).map_err(named(name)),
         };
-        let limit = Arc::new(LimitCell::new(limit));
-        Ok(Self { backend, kind: Kind::Managed, pacing, warnings, limit, enabled: enabled.into() })
+        let (limit, garbage) =
+            (Arc::new(LimitCell::new(limit("CUMO_MEMORY_POOL_LIMIT")?)), limit("CUMO_MEMORY_POOL_GARBAGE")?);
+        let idle = parse_idle(&variable("CUMO_MEMORY_POOL_IDLE")).map_err(named("CUMO_MEMORY_POOL_IDLE"))?;
+        let (enabled, garbage_limit) = (enabled.into(), NO_GARBAGE_LIMIT.into());
+        let settings = Self { backend, kind: Kind::Managed, pacing, idle, warnings, limit, garbage_limit, enabled };
+        settings.set_garbage_limit(garbage).map_err(named("CUMO_MEMORY_POOL_GARBAGE"))?;
+        Ok(settings)
+    }
+
+    pub fn garbage_limit(&self) -> Option<u64> {
+        Some(self.garbage_limit.load(Relaxed)).filter(|&bytes| bytes != NO_GARBAGE_LIMIT)
+    }
+
+    pub fn set_garbage_limit(&self, limit: Limit) -> Result<()> {
+        let bytes = match limit {
+            Limit::Default => NO_GARBAGE_LIMIT,
+            Limit::Bytes(bytes) => bytes,
+            Limit::Share(_) => {
+                return Err(Error::Argument("the garbage limit is a size such as 64MiB, not a share".into()));
+            }
+        };
+        self.garbage_limit.store(bytes, Relaxed);
+        Ok(())
     }
 
     #[inline]
@@ -68,5 +99,14 @@ impl Settings {
     /// Holds from the next growth on; what is reserved stays.
     pub fn set_limit(&self, limit: Limit) {
         self.limit.set(limit);
+    }
+}
+
+fn parse_idle(text: &str) -> Result<Option<Duration>> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "" => Ok(Some(DEFAULT_IDLE)),
+        "off" | "no" | "false" => Ok(None),
+        number => (number.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).map(Some))
+            .ok_or_else(|| Error::Argument(format!("{text:?} is neither a number of seconds nor off"))),
     }
 }

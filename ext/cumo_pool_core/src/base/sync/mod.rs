@@ -3,7 +3,10 @@
 //! parking_lot queues waiters in one table for the whole process, and a forked child inherits
 //! that table with the entries of threads that are gone. So a child never queues: it polls.
 
+#[cfg(not(feature = "model-check"))]
+mod brief;
 #[cfg(feature = "model-check")]
+#[forbid(unsafe_code)]
 mod model;
 
 use crate::base::fork;
@@ -18,7 +21,11 @@ use std::time::Duration;
 use std::{sync::atomic, thread};
 
 pub use atomic::{AtomicBool, AtomicI64, AtomicU32, AtomicU64};
+#[cfg(not(feature = "model-check"))]
+pub use brief::BriefMutex;
 pub use system::MutexGuard;
+#[cfg(feature = "model-check")]
+pub type BriefMutex<T> = Mutex<T>;
 
 /// Most locks are released within a few yields. A holder that takes longer is waiting for the card.
 const YIELDS: u32 = 64;

@@ -1,0 +1,92 @@
+# frozen_string_literal: true
+
+require_relative "test_helper"
+
+# No collection that buys nothing, and no change to Ruby's own settings.
+class CollectionsTest < CumoPoolTest
+  parallelize_me!
+
+  COUNT = <<~RUBY.gsub("\n", "; ")
+    def counts = GC.stat.values_at(:minor_gc_count, :major_gc_count) + CumoPool.stats.values_at(:minor_collections, :major_collections)
+    def counted = counts.then { |before| yield; counts.zip(before).map { |now, earlier| now - earlier } }
+  RUBY
+
+  { hashes: "{ key: _1 }", strings: "_1.to_s", objects: "Object.new", arrays: "[_1] * 30" }.each do |shape, make|
+    define_method("test_a_full_heap_of_#{shape}_brings_few_major_collections") do
+      in_child(COUNT + <<~RUBY, cumo: true, env: { CUMO_MEMORY_POOL_GARBAGE: "256MiB" })
+        heap = Array.new(200_000) { #{make} }
+        4.times { GC.start }
+        heap << nil.then { #{make} } while GC.stat(:heap_live_slots) < GC.stat(:heap_available_slots) * 0.85
+        minors, majors = counted { 8000.times { cumo_array(4 * MIB) } }
+        assert_operator minors, :>, 100
+        assert_operator majors, :<=, 6
+      RUBY
+    end
+  end
+
+  def test_collections_beside_another_thread_stay_minor_and_are_counted_as_they_ran
+    in_child(COUNT + <<~RUBY, cumo: true, env: { RUBY_GC_MALLOC_LIMIT_MAX: 128 * MIB })
+      Thread.new { sleep }
+      limit = GC.stat(:malloc_increase_bytes_limit)
+      minors, majors, *ours = counted { 2000.times { cumo_array(16 * MIB) } }
+      assert_operator minors, :>, 100
+      assert_operator majors, :<=, 4
+      assert_in_delta minors, ours.first, 4
+      assert_in_delta majors, ours.last, 1
+      assert_operator GC.stat(:malloc_increase_bytes_limit), :<, 4 * limit
+    RUBY
+  end
+
+  def test_no_major_collection_where_the_program_forbids_them_unless_memory_runs_out
+    skip "GC.config came with Ruby 3.4" unless GC.respond_to?(:config)
+    in_child(COUNT + <<~RUBY, cumo: true, env: { CUMO_MEMORY_POOL_LIMIT: "8GiB" })
+      GC.config(rgengc_allow_full_mark: false)
+      kept = []
+      assert_equal [0, 0], counted { 200.times { kept << cumo_array(32 * MIB) } }.values_at(1, 3)
+      kept.clear
+      assert_equal 6 * GIB, cumo_array(6 * GIB).size
+    RUBY
+  end
+
+  def test_ractors_leave_the_gc_enabled_and_their_garbage_bounded
+    in_child(<<~RUBY, cumo: true)
+      Warning[:experimental] = false
+      ractors = Array.new(4) { Ractor.new { 5000.times { Cumo::UInt8.new(4 << 20).allocate } } }
+      ractors.each { _1.respond_to?(:value) ? _1.value : _1.take }
+      refute GC.enable, "the GC was left disabled"
+      assert_operator CumoPool.stats[:minor_collections], :>, 10
+    RUBY
+  end
+
+  def test_with_ractors_the_setting_is_honoured_and_never_written
+    in_child(<<~RUBY, cumo: true, env: spy("gc_switch_spy"), stderr: /\Aswitched\n(switched\n)*ractors\n\z/)
+      Warning[:experimental] = false
+      500.times { cumo_array(MIB) }
+      Ractor.new { nil }
+      warn "ractors"
+      1000.times { cumo_array(4 * MIB) }
+      assert_operator driver.peak_bytes, :<, GIB
+      GC.disable
+      before = GC.count
+      100.times { cumo_array(4 * MIB) }
+      assert_equal before, GC.count
+    RUBY
+  end
+
+  def test_a_gc_without_the_usual_statistics_is_paced_by_full_collections
+    in_child(<<~RUBY, cumo: true, env: spy("gc_without_statistics"))
+      2000.times { cumo_array(MIB) }
+      assert_operator driver.peak_bytes, :<, 256 * MIB
+      assert_equal [0, true], CumoPool.stats.then { [_1[:minor_collections], _1[:major_collections].positive?] }
+    RUBY
+  end
+
+  private
+
+  def spy(name)
+    builds = TestSupport::Builds
+    source = File.join(__dir__, "support/#{name}.c")
+    folder = builds.once(name) { builds.library(_1, "spy.so", source, "-ldl") }
+    { LD_PRELOAD: File.join(folder, "spy.so") }
+  end
+end
