@@ -41,11 +41,14 @@ module Bench
 
     def core = cargo("bench_core")
 
-    # The meter, then the shared safety cap where its source or a build is at hand, unless the caller loads it.
+    # The meter, then the safety cap unless the caller loads it. Without the cap, nothing runs on a card.
     def preloads
       meter = cxx("meter") { %w[-ldl] }
-      available = File.file?(CAP) || File.file?(File.join(folder, "managed_cap.so"))
-      return [meter] if !available || ENV.fetch("LD_PRELOAD", "").include?("managed_cap")
+      return [meter] if ENV.fetch("LD_PRELOAD", "").include?("managed_cap")
+      unless File.file?(CAP) || File.file?(File.join(folder, "managed_cap.so"))
+        raise Error, "#{CAP} is absent. It keeps stock Cumo from oversubscribing the card, which can hang it. " \
+                     "Put its build, managed_cap.so, in BENCH_BUILD or LD_PRELOAD."
+      end
 
       [meter, compile("managed_cap.so", [CAP]) { ["cc", "-O2", "-shared", "-fPIC", CAP, "-ldl", "-lpthread"] }]
     end

@@ -11,7 +11,8 @@ module Bench
       old = 4_000_000_000.to_s
       tuned = { "RUBY_GC_MALLOC_LIMIT" => young, "RUBY_GC_MALLOC_LIMIT_MAX" => young,
                 "RUBY_GC_OLDMALLOC_LIMIT" => old, "RUBY_GC_OLDMALLOC_LIMIT_MAX" => old }
-      [new("stock", false, {}, [], []), new("tuned", false, tuned, [], []), new("gem", true, {}, [], [])]
+      [new("stock", false, {}, [], []), new("tuned", false, tuned, [], []), new("gem", true, {}, [], []),
+       new("scope", true, {}, [], [])]
     end
 
     # BENCH_VARIANTS: "name: WORDS; name: WORDS". A word is NAME=value, -rFILE, -IFOLDER or no-gem.
@@ -30,6 +31,8 @@ module Bench
 
       Bench.choose("BENCH_CONFIGS", all)
     end
+
+    def scoped? = name == "scope"
 
     def read(words)
       while (word = words.shift)

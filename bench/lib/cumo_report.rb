@@ -24,7 +24,7 @@ module Bench
     def to_s
       ["Cumo #{version}. Seconds: median of #{run_counts} runs (fastest to slowest).", times,
        "Median time in Ruby's GC (minor + major collections), and the highest peak of reserved MiB.", costs,
-       *failures].join("\n\n")
+       *latencies, *failures].join("\n\n")
     end
 
     # How many times faster than `baseline`; nil unless both ran.
@@ -79,7 +79,7 @@ module Bench
 
     def time_cell(program, configuration)
       seconds = values(program, configuration, :seconds)
-      return runs(program, configuration).empty? ? "missing" : "failed" if seconds.empty?
+      return runs(program, configuration).empty? ? "not run" : "failed" if seconds.empty?
 
       "#{Table.fixed(Bench.median(seconds), 3)} (#{seconds.minmax.map { |time| Table.fixed(time, 3) }.join("-")})"
     end
@@ -95,6 +95,13 @@ module Bench
     def gc_cell(program, configuration)
       seconds, minor, major = %i[gc_seconds minor_gcs major_gcs].map { |key| median(program, configuration, key) }
       "#{Table.fixed(seconds, 3)} (#{Table.whole(minor)} + #{Table.whole(major)})" if seconds
+    end
+
+    def latencies
+      programs.keys.product(configurations).filter_map do |pair|
+        middle, tail = %i[median_latency tail_latency].map { |key| median(*pair, key)&.then { Table.fixed(_1 * 1e3, 2) } }
+        "#{pair.join(" under ")}: requests took #{middle} ms at the median, and #{tail} ms at the 99th percentile." if tail
+      end
     end
 
     def failures

@@ -40,7 +40,7 @@ module Bench
 
     # The order rotates, so no configuration always follows the same one. One that fails is not tried again.
     def alternate(program)
-      working = @configurations.dup
+      working = @configurations.reject { |setup| setup.scoped? && program.scoped_methods.empty? }
       @runs.times do |run|
         records = working.rotate(run).map { |configuration| record(program, configuration, run) }
         Bench.say "#{program.name} #{run + 1}: #{records.map { |record| progress(record) }.join(", ")}" if records.any?
@@ -58,7 +58,7 @@ module Bench
     end
 
     def measure(program, configuration, folder)
-      child = Child.ruby(*configuration.ruby_flags, HOST, *program.host_arguments(folder),
+      child = Child.ruby(*configuration.ruby_flags, HOST, *program.host_arguments(folder, scoped: configuration.scoped?),
                          env: program.env.merge(@envs.fetch(configuration.name)))
       errors = child.errors.empty? ? {} : { errors: child.errors[0, 2 * KIB] }
       return { failure: child.failure, **errors } if child.failure

@@ -17,7 +17,7 @@ module Bench
     end
 
     class << self
-      def recipes = synthetic + traces
+      def recipes = synthetic + changing + traces
 
       # What each thread replays in the scaling test: short, so that all stop soon after they are told to.
       def per_thread = new("threads").churn(100, 256..MIB, 2000).finish
@@ -31,6 +31,11 @@ module Bench
           "10000-live" => [10_000, 256..(64 * KIB)] }.map do |name, (live, sizes)|
           Recipe.new(name, "synthetic", ->(load) { load.churn(live, sizes, SYNTHETIC_PAIRS) })
         end
+      end
+
+      def changing
+        { "growing-caches" => :growing_caches, "changing-batches" => :changing_batches,
+          "growing-block" => :growing_block }.map { |name, steps| Recipe.new(name, "changing", steps.to_proc) }
       end
 
       def traces
@@ -61,6 +66,30 @@ module Bench
         allocate(place, (sizes.begin * (sizes.end.fdiv(sizes.begin)**random.rand)).round)
       end
       self
+    end
+
+    # 48 caches, each replaced in turn by one that is 8 KiB longer, from 16 to 32 MiB.
+    def growing_caches
+      (16 * MIB).step(32 * MIB, 8 * KIB) { |size| 48.times { |cache| replace(cache, size) } }
+    end
+
+    # Twelve temporaries of a random batch size, and one small result that outlives them.
+    def changing_batches
+      random = Random.new(SEED)
+      2000.times do |step|
+        n = random.rand(64..2048)
+        12.times { |index| allocate([index], index < 6 ? 16 * n * n : 16_384 * n) }
+        allocate(step, 64 * n)
+        12.times { |index| free([index]) }
+      end
+    end
+
+    # One block that keeps growing, and one more small one that stays, each step.
+    def growing_block
+      1.upto(2000) do |step|
+        replace(:block, 300_000 * step)
+        allocate(step, 64 * KIB)
+      end
     end
 
     def read(path)
@@ -111,6 +140,13 @@ module Bench
       [size, slot, 0].pack(STEP, buffer: @steps)
       @pairs += 1
       @peak_bytes = [@peak_bytes, @live_bytes += size].max
+    end
+
+    # The new block exists before the old one goes, as when one is copied into the other.
+    def replace(key, size)
+      @live[:replaced] = @live.delete(key) if @live.key?(key)
+      allocate(key, size)
+      free(:replaced)
     end
 
     def free(key)

@@ -8,7 +8,10 @@ module Bench
   Peer = Struct.new(:name, :library, :env) do
     def self.all
       variants = Configuration.variants.map { |variant| new(variant.name, :gem, variant.env) }
-      [new("gem", :gem, {}), *variants, *%i[torch rmm async cumo].map { |library| new(library.to_s, library, {}) }]
+      torches = { "torch" => "False", "expandable" => "True" }.map do |name, expandable|
+        new(name, :torch, { "PYTORCH_CUDA_ALLOC_CONF" => "expandable_segments:#{expandable}" })
+      end
+      [new("gem", :gem, {}), *variants, *torches, *%i[rmm async cumo].map { |library| new(library.to_s, library, {}) }]
     end
 
     def ours? = library == :gem

@@ -7,7 +7,7 @@ module Bench
   # and driver calls are the worst seen.
   class PeersReport
     TITLES = { "gem" => "cumo_pool", "torch" => "PyTorch", "rmm" => "RMM", "async" => "cudaMallocAsync",
-               "cumo" => "Cumo" }.freeze
+               "expandable" => "PyTorch, expandable", "cumo" => "Cumo" }.freeze
 
     attr_reader :loads, :peers
 

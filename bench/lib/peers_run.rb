@@ -56,7 +56,7 @@ module Bench
     def jobs_for(recipe, folder)
       load = recipe.steps ? recipe.build : Load.per_thread
       path = load.write(folder)
-      return [Job.new(path, load.facts)] if recipe.steps
+      return [Job.new(path, load.facts.merge(group: recipe.group))] if recipe.steps
 
       THREADS.map { |threads| Job.new("#{path}@#{threads}", load.facts.merge(threads:)) }
     end
@@ -70,7 +70,10 @@ module Bench
       jobs = replay(peer, library, jobs) until jobs.empty?
     end
 
-    def sits_out?(peer, facts) = peer.managed? && (facts[:threads] || facts[:peak_bytes] > MOST_MANAGED_BYTES)
+    # Cumo's pool keeps every size that it has seen, so changing sizes take it far past their live bytes.
+    def sits_out?(peer, facts)
+      peer.managed? && (facts[:threads] || facts[:group] == "changing" || facts[:peak_bytes] > MOST_MANAGED_BYTES)
+    end
 
     # Returns the jobs left for a new process: a failure costs only the load that it happened on.
     def replay(peer, library, jobs)

@@ -7,31 +7,51 @@ module Bench
   # A Cumo program, its settings, and which part of its output is the answer.
   # Cumo seeds its generator with a constant, so every run of a program draws the same numbers.
   Program = Struct.new(:name, :group, :path, :settings, :answer, :live_strings) do
-    def self.all(folder) = cumos(folder) + own
+    def self.all(folder) = cumos(folder) + own + transfers
 
+    # The settings give stock Cumo half a second or more. Shorter runs do not repeat.
     def self.cumos(folder)
-      transformer = ["transformer_bench.rb", { ITER: 20 }, /^checksum : (.+)/]
-      { "bench" => ["bench.rb", { ITER: 1 }, /^\s*(?:count_true\s*:|pi ~=) (.+)/],
-        "kmeans" => ["kmeans_bench.rb", { ITERS: 60 }, /^\s*iter\s+\d+\s+inertia (\S+)/],
-        "cg" => ["cg_bench.rb", { REPEAT: 5 }, /^\s*(?:iterations|rel\. residual|rel\. error)\s*: (\S+)/],
-        "ising" => ["ising_bench.rb", { TEMPS: 2.269 }, /^ +(\d+\.\d{3} +\S+ +\S+) +\S+ +\S+$/],
-        "particle" => ["particle_bench.rb", { REPEAT: 3 }, /^\s*(?:centroid|mean speed)\s*: (.+)/],
-        "transformer" => transformer,
-        "large-heap" => [*transformer, 2_000_000] }.map do |name, (file, settings, answer, strings)|
+      transformer = ->(rounds) { ["transformer_bench.rb", { ITER: rounds }, /^checksum : (.+)/] }
+      { "bench" => ["bench.rb", { ITER: 4, PGM: 0 }, /^\s*(?:count_true\s*:|pi ~=) (.+)/],
+        "kmeans" => ["kmeans_bench.rb", { ITERS: 200 }, /^\s*iter\s+\d+\s+inertia (\S+)/],
+        "cg" => ["cg_bench.rb", { REPEAT: 15 }, /^\s*(?:iterations|rel\. residual|rel\. error)\s*: (\S+)/],
+        "ising" => ["ising_bench.rb", {}, /^ +(\d+\.\d{3} +\S+ +\S+) +\S+ +\S+$/],
+        "particle" => ["particle_bench.rb", { REPEAT: 12 }, /^\s*(?:centroid|mean speed)\s*: (.+)/],
+        "transformer" => transformer[60],
+        "medium-heap" => [*transformer[20], 400_000],
+        "large-heap" => [*transformer[20], 2_000_000] }.map do |name, (file, settings, answer, strings)|
         new(name, strings ? "heap" : "six", folder && File.expand_path(file, folder), settings, answer, strings || 0)
       end
     end
 
-    # The rounds keep stock Cumo to a second or two.
     def self.own
-      { "4KiB" => ["expressions.rb", { BYTES: 4 * KIB, ROUNDS: 5000 }],
-        "4MiB" => ["expressions.rb", { BYTES: 4 * MIB, ROUNDS: 600 }],
-        "64MiB" => ["expressions.rb", { BYTES: 64 * MIB, ROUNDS: 120 }],
+      { "4KiB" => ["expressions.rb", { BYTES: 4 * KIB, ROUNDS: 12_000 }],
+        "4MiB" => ["expressions.rb", { BYTES: 4 * MIB, ROUNDS: 2500 }],
+        "64MiB" => ["expressions.rb", { BYTES: 64 * MIB, ROUNDS: 200 }],
+        "accumulate" => ["accumulate.rb", {}],
         "scalar-reads" => ["host_reads.rb", { READ: "scalar" }],
         "count-reads" => ["host_reads.rb", { READ: "count" }],
-        "array-reads" => ["host_reads.rb", { READ: "array" }] }.map do |name, (file, settings)|
-        new(name, "own", File.join(ROOT, "bench/programs", file), settings, /^result : (.+)/, 0)
+        "array-reads" => ["host_reads.rb", { READ: "array" }],
+        "training" => ["training.rb", {}],
+        "server" => ["server.rb", {}, 1_000_000] }.map { |name, details| ours(name, "own", *details) }
+    end
+
+    def self.transfers
+      sizes = { "64KiB" => [64 * KIB, 2500], "800KB" => [800_000, 1000], "16MiB" => [16 * MIB, 60] }
+      %w[in out].product(sizes.to_a).map do |way, (size, (bytes, steps))|
+        ours("#{way}-#{size}", "transfers", "transfers.rb", { WAY: way, BYTES: bytes, STEPS: steps })
       end
+    end
+
+    def self.ours(name, group, file, settings, strings = 0)
+      new(name, group, File.join(ROOT, "bench/programs", file), settings, /^result : (.+)/, strings)
+    end
+
+    # The methods that the `scope` configuration wraps, as a user would.
+    def scoped_methods
+      { "kmeans_bench.rb" => %w[assign labels_from update_gather inertia], "ising_bench.rb" => %w[half_step energy],
+        "particle_bench.rb" => %w[step], "transformer_bench.rb" => %w[block layernorm softmax_rows gelu],
+        "accumulate.rb" => %w[accumulate], "server.rb" => %w[respond] }.fetch(File.basename(path), [])
     end
 
     def missing
@@ -46,8 +66,9 @@ module Bench
       read.merge({ GPU: 1, DETAIL: 0, **settings }.to_h { |name, value| [name.to_s, value.to_s] })
     end
 
-    def host_arguments(folder)
-      [path, folder, live_strings.to_s, *("keep-last-block" if File.basename(path) == "transformer_bench.rb")]
+    def host_arguments(folder, scoped:)
+      [path, folder, live_strings.to_s, (scoped ? scoped_methods : []).join(","),
+       *("keep-last-block" if File.basename(path) == "transformer_bench.rb")]
     end
 
     # The numbers that the program printed as its answer, and a digest of each picture that it wrote.

@@ -2,13 +2,23 @@
 
 # The process that one Cumo program is timed in, with Cumo (and perhaps the gem) already required:
 #
-#   ruby program_host.rb PROGRAM FOLDER LIVE_STRINGS [keep-last-block]
+#   ruby program_host.rb PROGRAM FOLDER LIVE_STRINGS SCOPED_METHODS [keep-last-block]
 #
 # The program runs in FOLDER, which also gets measured.json. Nothing more is loaded until the clock
 # has stopped, since every live object makes each collection dearer.
-program, folder, live_strings, keep_last_block = ARGV.slice!(0..)
+program, folder, live_strings, scoped_methods, keep_last_block = ARGV.slice!(0..)
 
 LIVE_STRINGS = Array.new(Integer(live_strings)) { |index| "string #{index}" }.freeze
+
+# Each of these methods frees its temporaries, but for what it returns or stores in an argument.
+module Scoped; end
+scoped_methods.split(",").each do |name|
+  Scoped.module_eval(<<~RUBY, __FILE__, __LINE__ + 1)
+    # def step(*arguments) = CumoPool.scope(keep: arguments) { super }
+    def #{name}(*arguments) = CumoPool.scope(keep: arguments) { super }
+  RUBY
+end
+extend Scoped # rubocop:disable Style/MixinUsage
 
 # The transformer prints no result. This keeps the output of its very last layer, and no other array.
 module LastBlock
@@ -41,6 +51,11 @@ require "fiddle"
 require "json"
 outside_the_gem = Fiddle::Function.new(Fiddle::Handle::DEFAULT["meter_peak_bytes"], [], Fiddle::TYPE_SIZE_T).call
 measured[:peak_bytes] = outside_the_gem + (stats ? stats.fetch(:peak_reserved_bytes) : 0)
+
+if defined?(LATENCIES)
+  sorted = LATENCIES.sort
+  measured.update(median_latency: sorted[sorted.size / 2], tail_latency: sorted[sorted.size * 99 / 100])
+end
 
 if keep_last_block
   # Magnitudes, so that nothing cancels; the second sum also notices values that change places.

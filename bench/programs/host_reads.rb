@@ -12,7 +12,7 @@ read = { "scalar" => ->(array) { array.sum.extract_cpu },
          "count" => ->(array) { (array > 1).count_true.extract_cpu },
          "array" => ->(array) { array.to_a.last } }.fetch(ENV.fetch("READ"))
 
-1000.times do
+3000.times do
   hot.map! { |array| (array * 0.5) + weights }
   total += read.call(hot.first * hot.last)
 end

@@ -67,12 +67,16 @@ pub unsafe extern "C" fn peer_reset(limit: u64) -> bool {
 #[unsafe(no_mangle)]
 pub extern "C" fn peer_allocate(size: u64, stream: usize) -> u64 {
     let request = Request::new(size, owner(stream)).on(StreamHandle(stream));
+    if request.owner == Owner::Cumo && let Some(address) = runtime().try_allocate_array(&request) {
+        return address;
+    }
     runtime().allocate(None, request).map_err(remember).map_or(0, |block| block.address)
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn peer_free(address: u64, _size: u64, stream: usize) -> bool {
     let freed = match owner(stream) {
+        Owner::Cumo if runtime().try_free_array(address) => return true,
         Owner::Cumo => runtime().free_array(address),
         owner => runtime().defaults.free(address, owner).map(drop),
     };
