@@ -63,6 +63,10 @@ class FakeDriverTest < CumoPoolTest
     assert_match(/interior.*double free.*dead or unknown stream/, result.complaints.join)
   end
 
+  def test_thousands_of_streams_can_be_open
+    assert_equal 5000, in_child("5000.times { driver.create_stream }; driver.live[:streams]", features: [])
+  end
+
   def test_device_memory_faults_on_the_host
     result = run_ruby("address = driver.allocate(8); Fiddle::Pointer.new(address).to_str(8)", features: [])
     assert_match(/Segmentation fault/, result.stderr)

@@ -14,6 +14,7 @@ module Robustness
     PORTABLE = 1
     NO_TIMING = 2
     PER_THREAD_STREAM = 2
+    RELAXED = 2
 
     def initialize
       $stdout.sync = true
@@ -126,6 +127,34 @@ module Robustness
       ask_of_page :witness, page
     end
 
+    # As after cudaSetDevice in CUDA 11: the primary context is current, and nobody has started it.
+    def unstarted
+      handle = driver.primary_context
+      driver.call(:cuDevicePrimaryCtxRelease_v2, 0)
+      ask :bind, :cuCtxSetCurrent, handle
+      tell :current, driver.current_context == handle
+      ask_in_current_context
+      ask :register, :cuMemHostRegister_v2, page, PAGE, PORTABLE
+      tell :same_handle, driver.primary_context == handle
+      ask :allocate_after_retain, :cuMemAlloc_v2, @cell, KIB
+    end
+
+    def free_waits
+      stream = driver.create_stream
+      driver.load_kernels
+      kept = driver.allocate(KIB)
+      pinned = driver.fetch(:cuMemHostAlloc, 4 * MIB, PORTABLE)
+      { device: [:cuMemFree_v2, driver.allocate(4 * MIB)], pinned: [:cuMemFreeHost, pinned] }.each do |name, free|
+        driver.slow_copy(kept, kept, KIB, stream:, seconds: 0.3)
+        ask :"#{name}_before", :cuStreamQuery, stream
+        relaxed { driver.call(*free) }
+        ask :"#{name}_after", :cuStreamQuery, stream
+      end
+    end
+
+    def capture = ask_during_captures(blocking: false)
+    def blocking_capture = ask_during_captures(blocking: true)
+
     def witness
       context = driver.create_context
       page = register
@@ -171,7 +200,40 @@ module Robustness
       ask :synchronize, :cuCtxSynchronize
     end
 
+    # Each call is made by another thread, during a capture of its own. The answer is its status, and whether
+    # the capture survived.
+    def ask_during_captures(blocking:)
+      stream = driver.create_stream(blocking:)
+      context = driver.current_context
+      calls_during_a_capture(stream).each do |name, call|
+        make = -> { driver.with_context(context) { driver.status(*call) } }
+        status = nil
+        survived = driver.capture(stream) do
+          status = Thread.new { name == :strict_allocate ? make.call : relaxed(context, &make) }.value
+        end
+        tell name, "#{status.zero? ? "works" : "fails"}, #{survived ? "survives" : "breaks"}"
+        tell :"#{name}_status", status
+      end
+    end
+
+    def calls_during_a_capture(stream)
+      event = driver.fetch(:cuEventCreate, NO_TIMING).tap { driver.call(:cuEventRecord, _1, 0) }
+      { strict_allocate: [:cuMemAlloc_v2, @cell, KIB], allocate: [:cuMemAlloc_v2, @cell, 4 * MIB],
+        free: [:cuMemFree_v2, driver.allocate(4 * MIB)], measure: [:cuMemGetInfo_v2, @cell, @cell + 8],
+        register: [:cuMemHostRegister_v2, page, PAGE, PORTABLE], query_event: [:cuEventQuery, event],
+        ask_stream: [:cuStreamIsCapturing, stream, @cell], ask_null: [:cuStreamIsCapturing, 0, @cell],
+        stream_id: [:cuStreamGetId, stream, @cell], context_id: [:cuCtxGetId, 0, @cell],
+        wait_null: [:cuStreamSynchronize, 0], wait_context: [:cuCtxSynchronize] }
+    end
+
+    def relaxed(context = driver.current_context)
+      @cell[0, 4] = [RELAXED].pack("l")
+      driver.with_context(context) { driver.call(:cuThreadExchangeStreamCaptureMode, @cell) }
+      yield
+    end
+
     def ask_of_stream(stream)
+      ask :stream_capture_without_context, :cuStreamIsCapturing, stream, @cell
       ask :stream_id_without_context, :cuStreamGetId, stream, @cell
       ask :stream_context_without_context, :cuStreamGetCtx, stream, @cell
     end
@@ -186,11 +248,8 @@ module Robustness
       tell :null_names_the_current_context, (contexts.all? { |_, by_null, by_handle| by_null == by_handle })
     end
 
-    def register
-      page = (Fiddle.malloc(2 * PAGE) + PAGE) / PAGE * PAGE
-      ask :register, :cuMemHostRegister_v2, page, PAGE, PORTABLE
-      page
-    end
+    def page = (Fiddle.malloc(2 * PAGE) + PAGE) / PAGE * PAGE
+    def register = page.tap { ask :register, :cuMemHostRegister_v2, _1, PAGE, PORTABLE }
   end
 end
 

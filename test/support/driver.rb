@@ -78,6 +78,18 @@ module TestSupport
       bound { stream ? call(:cuStreamSynchronize, handle(stream)) : call(:cuCtxSynchronize) }
     end
 
+    # Captures the stream during the block, in the mode that forbids most. Returns whether the capture survived.
+    def capture(stream)
+      call(:cuStreamBeginCapture_v2, handle(stream), 0)
+      begin
+        yield
+      ensure
+        graph = output { status(:cuStreamEndCapture, handle(stream), _1) }
+        call(:cuGraphDestroy, graph) unless graph.zero?
+      end
+      !graph.zero?
+    end
+
     # Queues a kernel that sets each byte.
     def fill(address, bytes, value, stream: nil) = launch("fill", stream, address, bytes, value)
 

@@ -2,7 +2,7 @@
 #include "fake.h"
 
 enum { MAX_DEPTH = 32 };
-enum { MANAGED_MEMORY = 83, UNIFIED_ADDRESSING = 41, CONCURRENT_MANAGED_ACCESS = 89 };
+enum { INTEGRATED = 18, MANAGED_MEMORY = 83, UNIFIED_ADDRESSING = 41, CONCURRENT_MANAGED_ACCESS = 89 };
 
 // The first MAX_DEVICES slots are the primary contexts.
 static context contexts[MAX_CONTEXTS];
@@ -98,6 +98,7 @@ EXPORT int cuDeviceGetAttribute(int *value, int attribute, int ordinal) {
     ENTER();
     TRY(check_device(ordinal));
     switch (attribute) {
+    case INTEGRATED: *value = mode_is("integrated"); return SUCCESS;
     case UNIFIED_ADDRESSING:
     case MANAGED_MEMORY: *value = 1; return SUCCESS;
     case CONCURRENT_MANAGED_ACCESS: *value = !mode_is("no_concurrent_access"); return SUCCESS;
@@ -191,6 +192,7 @@ EXPORT int cuCtxSynchronize(void) {
     ENTER();
     context *current;
     TRY(current_context(&current));
+    TRY(check_no_capture_in(current));
     return synchronize(current);
 }
 

@@ -6,6 +6,7 @@
 //   memory.c    allocations, copies and the card's capacity
 //   queue.c     work that waits until something synchronises
 //   stream.c    streams and events
+//   capture.c   stream capture, and the calls that break one
 //   kernel.c    host versions of the kernels in ../kernels.ptx
 //
 // Functions named cu* are the driver's; those named fake_cuda_* are for ../fake_driver.rb.
@@ -37,7 +38,7 @@ enum {
     CONTEXT_IS_DESTROYED = 709,
 };
 
-enum { MAX_DEVICES = 8, MAX_CONTEXTS = 64, MAX_QUEUES = 4096, MAX_EVENTS = 65536 };
+enum { MAX_DEVICES = 8, MAX_CONTEXTS = 64, MAX_QUEUES = 8192, MAX_EVENTS = 65536 };
 
 // Opens every driver function. It holds the one lock until the function returns, counts the call,
 // and returns early with an injected error or because the driver is not usable.
@@ -102,6 +103,13 @@ int enter(const char *function);
 void leave(int *unused);
 bool mode_is(const char *name);
 int complain(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
+
+// capture.c
+bool is_capturing(const queue *target);
+int check_capture_mode(void);
+int check_no_capture_in(const context *owner);
+int check_capturable(const queue *target);
+int check_not_captured(const queue *target);
 
 // context.c
 int current_context(context **found);

@@ -37,6 +37,7 @@ EXPORT int cuLaunchKernel(kernel function, unsigned grid_x, unsigned grid_y, uns
     TRY(find_queue(stream, &target));
     if (target->context != current || (function != fill && function != slow_copy)) return INVALID_HANDLE;
     if (!grid_x || !grid_y || !grid_z || !block_x || !block_y || !block_z || extra) return INVALID_VALUE;
+    TRY(check_capturable(target));
     work launch = function(parameters);
     if (launch.size) submit(target, launch, (mark){0});
     return SUCCESS;

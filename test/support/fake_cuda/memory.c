@@ -68,6 +68,7 @@ static void *map(uint64_t size, int protection) {
 static int allocate(uint64_t *address, uint64_t size, kind kind) {
     context *current;
     TRY(current_context(&current));
+    TRY(check_capture_mode());
     device *card = &devices[current->device];
     if (!size) return INVALID_VALUE;
     if (size > (kind == DEVICE ? free_bytes(card) : LARGEST_MAPPING)) return OUT_OF_MEMORY;
@@ -128,6 +129,7 @@ static int release(uint64_t address, bool pinned) {
     allocation *block;
     if (!address) return SUCCESS;
     TRY(current_context(&current));
+    TRY(check_capture_mode());
     TRY(freeable(address, pinned, &block));
     TRY(synchronize(block->context));
     TRY(freeable(address, pinned, &block));
@@ -210,6 +212,7 @@ EXPORT int cuMemPrefetchAsync(uint64_t address, size_t size, int ordinal, void *
     ENTER();
     queue *target;
     TRY(find_queue(stream, &target));
+    TRY(check_not_captured(target));
     TRY(check_hint(address, size, ordinal));
     if (mode_is("no_concurrent_access")) return INVALID_DEVICE;
     if (ordinal != CPU_DEVICE) make_resident(holding(address));
@@ -230,6 +233,7 @@ EXPORT int cuMemcpyAsync(uint64_t to, uint64_t from, size_t size, void *stream) 
     ENTER();
     queue *target;
     TRY(find_queue(stream, &target));
+    TRY(check_capturable(target));
     if (!size) return SUCCESS;
     if (!to || !from) return INVALID_VALUE;
     work copy = {.run = holding(to) ? run_copy : run_copy_to_pageable, .to = to, .from = from, .size = size};
@@ -244,6 +248,7 @@ EXPORT int cuMemsetD8Async(uint64_t to, unsigned char value, size_t size, void *
     ENTER();
     queue *target;
     TRY(find_queue(stream, &target));
+    TRY(check_capturable(target));
     if (!size) return SUCCESS;
     TRY(check_range(to, size));
     submit(target, (work){.run = run_fill, .to = to, .size = size, .value = value}, (mark){0});

@@ -49,6 +49,7 @@ static void add_wait(work *item, mark point) {
 }
 
 void submit(queue *target, work item, mark also_after) {
+    if (is_capturing(target)) return;
     for (int i = 0; i < queues_used; i++)
         if (waits_for(target, &queues[i])) add_wait(&item, end_of(&queues[i]));
     if (also_after.queue && also_after.queue->done < also_after.count) add_wait(&item, also_after);

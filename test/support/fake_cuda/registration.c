@@ -24,6 +24,7 @@ EXPORT int cuMemHostRegister_v2(uint64_t address, size_t size, unsigned flags) {
     (void)flags;
     context *current;
     TRY(current_context(&current));
+    TRY(check_capture_mode());
     if (!address || !size) return INVALID_VALUE;
     if (is_registered(address)) return ALREADY_REGISTERED;
     int i = 0;

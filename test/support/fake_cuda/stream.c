@@ -94,6 +94,7 @@ EXPORT int cuStreamSynchronize(void *stream) {
     ENTER();
     queue *target;
     TRY(find_queue(stream, &target));
+    TRY(check_not_captured(target) ?: check_capture_mode());
     reach(record(target));
     return target->context->sticky;
 }
@@ -102,6 +103,7 @@ EXPORT int cuStreamQuery(void *stream) {
     ENTER();
     queue *target;
     TRY(find_queue(stream, &target));
+    TRY(check_not_captured(target) ?: check_capture_mode());
     return target->head ? NOT_READY : SUCCESS;
 }
 
@@ -110,6 +112,7 @@ EXPORT int cuStreamWaitEvent(void *stream, event *awaited, unsigned flags) {
     queue *target;
     TRY(find_queue(stream, &target));
     TRY(check_event(awaited));
+    TRY(check_not_captured(target));
     if (flags) return INVALID_VALUE;
     submit(target, (work){0}, awaited->recorded);
     return SUCCESS;
@@ -151,6 +154,8 @@ EXPORT int cuEventRecord(event *handle, void *stream) {
     TRY(check_event(handle));
     if (handle->context != target->context)
         return complain(INVALID_HANDLE, "event %p recorded on a stream of another context", (void *)handle);
+    // CUDA would capture the event, and a later query of it would break the capture.
+    TRY(check_not_captured(target));
     handle->recorded = record(target);
     return SUCCESS;
 }
@@ -158,7 +163,7 @@ EXPORT int cuEventRecord(event *handle, void *stream) {
 EXPORT int cuEventQuery(event *handle) {
     ENTER();
     TRY(check_event(handle));
-    TRY(handle->context->sticky);
+    TRY(handle->context->sticky ?: check_capture_mode());
     mark point = handle->recorded;
     return point.queue && point.queue->done < point.count ? NOT_READY : SUCCESS;
 }
@@ -166,6 +171,7 @@ EXPORT int cuEventQuery(event *handle) {
 EXPORT int cuEventSynchronize(event *handle) {
     ENTER();
     TRY(check_event(handle));
+    TRY(check_capture_mode());
     context *owner = handle->context;
     reach(handle->recorded);
     return owner->sticky;
@@ -176,6 +182,7 @@ EXPORT int cuStreamGetId(void *stream, uint64_t *id) {
     ENTER();
     queue *target;
     TRY(find_queue(stream, &target));
+    if (is_capturing(target)) return check_not_captured(target);
     *id = target->id;
     return SUCCESS;
 }
@@ -183,7 +190,7 @@ EXPORT int cuStreamGetId(void *stream, uint64_t *id) {
 EXPORT int cuCtxRecordEvent(context *owner, event *handle) {
     ENTER();
     TRY(named_context(owner, &owner));
-    TRY(owner->sticky);
+    TRY(owner->sticky ?: check_no_capture_in(owner));
     TRY(check_event(handle));
     if (handle->context != owner) return complain(INVALID_HANDLE, "event %p is of another context", (void *)handle);
     handle->recorded = record_everything(owner);
