@@ -11,8 +11,17 @@ module Robustness
     INVALID_CONTEXT = 201
     NOT_READY = 600
     DESTROYED = 709
+    IMPLICIT = 906
     # The gem is right either way. The fake gives the harder answer.
     EITHER = [true, false].freeze
+    # Of a call during a capture.
+    HARMLESS = "works, survives"
+    HARMFUL = "fails, breaks"
+    DURING_A_CAPTURE = {
+      strict_allocate: HARMFUL, allocate: HARMLESS, free: HARMLESS, measure: HARMLESS, register: HARMLESS,
+      query_event: HARMLESS, ask_stream: HARMLESS, ask_null: HARMLESS, context_id: HARMLESS, wait_null: HARMLESS,
+      stream_id: [HARMFUL, HARMLESS, "fails, survives"], wait_context: HARMFUL
+    }.freeze
 
     # By method of Questions. An Array lists answers that the gem handles alike.
     EXPECTED = {
@@ -27,12 +36,18 @@ module Robustness
                 pending_without_stream: NOT_READY, wait: 0, done: 0 },
       ids: { stream_handle_comes_back: EITHER, stream_ids_differ: true, per_thread_ids_differ: true,
              stream_id_without_context: 0, stream_context_without_context: 0, context_handle_comes_back: EITHER,
-             context_ids_differ: true, null_names_the_current_context: true },
+             stream_capture_without_context: 0, context_ids_differ: true, null_names_the_current_context: true },
       destroyed_and_current: { still_current: true, id: DESTROYED, device: 0, allocate: DESTROYED,
                                synchronize: DESTROYED, another_pushed: 0, push_and_pop: 0 },
       destroyed_memory: { popped: true, free: INVALID_VALUE, address_comes_back: EITHER },
       reset: { register: 0, id_by_handle: DESTROYED, id: DESTROYED, allocate: DESTROYED, same_handle: true,
                new_id: true, allocate_after_retain: 0, witness: INVALID_VALUE },
+      unstarted: { bind: 0, current: true, id: DESTROYED, device: [0, DESTROYED], allocate: DESTROYED,
+                   synchronize: DESTROYED, register: DESTROYED, same_handle: true, allocate_after_retain: 0 },
+      free_waits: { device_before: NOT_READY, device_after: 0, pinned_before: NOT_READY, pinned_after: 0 },
+      capture: DURING_A_CAPTURE,
+      blocking_capture: { **DURING_A_CAPTURE, ask_null: "fails, survives", ask_null_status: IMPLICIT,
+                                              wait_null: HARMFUL, free: [HARMLESS, HARMFUL] },
       witness: { register: 0, own_context: 0, no_context: 0, other_context: 0, destroyed_no_context: INVALID_VALUE,
                  destroyed_other_context: INVALID_VALUE },
       forked: { init: NOT_INITIALIZED, allocate: NOT_INITIALIZED, parent_intact: true },
@@ -87,6 +102,20 @@ module Robustness
         assert_equal "new", pool.allocate(MIB).write("new").read(0, 3)
         assert_raises(Cumo::CUDA::RuntimeError) { buffer.write("stale") }
       RUBY
+    end
+
+    { was_reset: "driver.use_device(0); driver.call(:cuDevicePrimaryCtxReset_v2, 0)",
+      is_not_started: "handle = driver.primary_context; driver.call(:cuDevicePrimaryCtxRelease_v2, 0); " \
+                      "driver.call(:cuCtxSetCurrent, handle)" }.each do |state, setup|
+      define_method("test_the_gem_starts_a_current_primary_context_that_#{state}") do
+        (default_driver == :real ? %i[real] : %i[fake cuda11]).each do |driver|
+          in_child(<<~RUBY, driver:)
+            #{setup}
+            assert_equal "new", CumoPool::Pool.new(kind: :device).allocate(MIB).write("new").read(0, 3)
+            assert_equal 0, driver.status(:cuCtxSynchronize)
+          RUBY
+        end
+      end
     end
 
     def test_the_gem_refuses_device_memory_in_a_forked_child

@@ -1,6 +1,7 @@
 # frozen_string_literal: true
 
 require_relative "../test_helper"
+require_relative "captures"
 require_relative "driver_answers"
 require_relative "stream_stress"
 
@@ -8,6 +9,7 @@ require_relative "stream_stress"
 class FakeDriverAnswersTest < CumoPoolTest
   parallelize_me!
 
+  include Robustness::Captures
   include Robustness::DriverAnswers
 
   def test_threads_and_streams_share_a_small_pool

@@ -85,7 +85,7 @@ class ProcessTest < CumoPoolTest
       waiters = driver.stall do
         driver.fill(buffer.address, KIB, 1)
         threads = [-> { buffer.read }, -> { buffer.read }, -> { pool.free_all_blocks }].map { Thread.new(&_1) }
-        sleep 0.01 until driver.calls(:cuStreamSynchronize).positive? && driver.calls(:cuCtxSynchronize).positive?
+        sleep 0.01 until driver.calls(:cuStreamSynchronize) >= 2
         forked do
           [-> { buffer.read }, -> { pool.allocate(MIB) }].each { assert_raises(Cumo::CUDA::RuntimeError, &_1) }
           buffer.free

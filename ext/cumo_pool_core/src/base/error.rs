@@ -18,6 +18,8 @@ pub enum Error {
     NoDevice(String),
     #[error("the CUDA context that owned this memory has been destroyed")]
     ContextDestroyed,
+    #[error("{0} is being captured into a graph; allocate, copy and wait before the capture begins or after it ends")]
+    Captured(&'static str),
     #[error("{0} cannot be used in a forked child, because its parent used it first; fork before the first use")]
     Forked(&'static str),
     #[error("{0:#x} is not a live block of this allocator: an unknown pointer or a double free")]
@@ -61,6 +63,7 @@ impl Error {
             Self::BrokenDriver(_) | Self::Forked(_) => status::NOT_INITIALIZED,
             Self::NoDevice(_) => status::NO_DEVICE,
             Self::ContextDestroyed => status::CONTEXT_IS_DESTROYED,
+            Self::Captured(_) => status::CAPTURE_UNSUPPORTED,
             _ => status::INVALID_VALUE,
         }
     }

@@ -46,7 +46,7 @@ impl StreamHandle {
 pub struct Queue {
     pub context: Context,
     pub stream: StreamHandle,
-    /// Zero for the null stream.
+    /// Zero for the null stream. For a foreign stream before CUDA 12, only its handle.
     pub id: u64,
 }
 

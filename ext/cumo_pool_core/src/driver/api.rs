@@ -67,6 +67,7 @@ api! {
         cuDeviceTotalMem_v2(*mut usize, CUdevice);
         cuDeviceGetAttribute(*mut c_int, sys::CUdevice_attribute, CUdevice);
         cuDevicePrimaryCtxRetain(*mut CUcontext, CUdevice);
+        cuDevicePrimaryCtxRelease_v2(CUdevice);
         cuCtxGetCurrent(*mut CUcontext);
         cuCtxSetCurrent(CUcontext);
         cuCtxPushCurrent_v2(CUcontext);
@@ -87,6 +88,8 @@ api! {
         cuStreamQuery(CUstream);
         cuStreamWaitEvent(CUstream, CUevent, c_uint);
         cuStreamGetCtx(CUstream, *mut CUcontext);
+        cuStreamIsCapturing(CUstream, *mut u32);
+        cuThreadExchangeStreamCaptureMode(*mut u32);
         cuEventCreate(*mut CUevent, c_uint);
         cuEventRecord(CUevent, CUstream);
         cuEventQuery(CUevent);

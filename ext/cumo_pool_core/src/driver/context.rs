@@ -1,7 +1,7 @@
 //! Contexts: which one is current, and borrowing another for a moment.
 
-use super::Driver;
-use crate::base::{Context, Error, Result, status};
+use super::{Device, Driver};
+use crate::base::{Context, Error, Result, StreamHandle, status};
 use cudarc::driver::sys::CUcontext;
 use std::cell::Cell;
 use std::ptr::null_mut;
@@ -57,8 +57,8 @@ impl Driver {
         unsafe { call!(self, cuCtxGetCurrent(&mut handle)) }.map(|()| handle)
     }
 
-    /// The thread's context, without binding one. A primary context that has been reset is
-    /// started again, as the CUDA runtime would do.
+    /// The thread's context, without binding one. A primary context that has been reset, or that is
+    /// current before its start, is started, as the CUDA runtime would do.
     pub fn bound_context(&self) -> Result<Option<Context>> {
         let handle = self.current_handle()?;
         if handle.is_null() {
@@ -66,13 +66,41 @@ impl Driver {
         }
         match self.unchanged_context().map_or_else(|| self.describe_current(handle), Ok) {
             Err(error) if error.status() == status::CONTEXT_IS_DESTROYED => {
-                let reset = self.devices.iter().position(|device| device.primary.get() == Some(&(handle as usize)));
-                reset.map_or(Err(error), |ordinal| self.primary_context(ordinal as u32))
+                self.primary_of(handle)?.map_or(Err(error), |ordinal| self.primary_context(ordinal))
             }
             described => described,
         }
         .inspect(|&context| LAST.set(context))
         .map(Some)
+    }
+
+    /// The device whose primary context has the handle of the current one, which is not running. Only a retain
+    /// tells a primary context's handle, and it costs a context, so the other devices are spared if they can be.
+    fn primary_of(&self, current: CUcontext) -> Result<Option<u32>> {
+        let mut named = 0;
+        // SAFETY: the out-pointer is a live local.
+        let named = unsafe { call!(self, cuCtxGetDevice(&mut named)) }.ok().map(|()| named);
+        for (ordinal, device) in (0..).zip(&self.devices) {
+            if device.primary.get().is_none() && named.is_none_or(|named| named == device.handle) {
+                let handle = self.retain_primary(device)?;
+                if handle == current {
+                    _ = device.primary.set(handle as usize);
+                } else {
+                    // SAFETY: this undoes the retain above.
+                    unsafe { call!(self, cuDevicePrimaryCtxRelease_v2(device.handle)) }?;
+                }
+            }
+            if device.primary.get() == Some(&(current as usize)) {
+                return Ok(Some(ordinal));
+            }
+        }
+        Ok(None)
+    }
+
+    fn retain_primary(&self, device: &Device) -> Result<CUcontext> {
+        let mut handle = null_mut();
+        // SAFETY: the out-pointer is a live local.
+        unsafe { call!(self, cuDevicePrimaryCtxRetain(&mut handle, device.handle)) }.map(|()| handle)
     }
 
     fn describe_current(&self, handle: CUcontext) -> Result<Context> {
@@ -98,9 +126,7 @@ impl Driver {
         {
             return Ok(context);
         }
-        let mut handle = null_mut();
-        // SAFETY: the out-pointer is a live local.
-        unsafe { call!(self, cuDevicePrimaryCtxRetain(&mut handle, device.handle)) }?;
+        let handle = self.retain_primary(device)?;
         _ = device.primary.set(handle as usize);
         self.describe_context(handle)
     }
@@ -117,12 +143,12 @@ impl Driver {
         self.with_pushed(handle, self.current_handle()?, || self.describe_current(handle))
     }
 
-    /// Runs `work` with `context` current, and leaves the thread's own as it was.
+    /// Runs `work` with `context` current and in the relaxed capture mode, and leaves the thread as it was.
     pub fn within<T>(&self, context: &Context, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.generation.check("CUDA")?;
         let result = self.current_handle().and_then(|current| {
             self.check_alive(context, current)?;
-            self.with_pushed(context.raw(), current, work)
+            self.with_pushed(context.raw(), current, || self.relaxed(work))
         });
         result.map_err(|error| match error.status() {
             status::CONTEXT_IS_DESTROYED | status::INVALID_CONTEXT => Error::ContextDestroyed,
@@ -161,9 +187,9 @@ impl Driver {
         }
     }
 
-    /// Waits for every stream of `context`.
+    /// Waits for every stream of `context`. That breaks the capture of a non-blocking one.
     pub fn synchronize_context(&self, context: &Context) -> Result<()> {
         // SAFETY: takes no arguments.
-        self.within(context, || unsafe { call!(self, cuCtxSynchronize()) })
+        self.on_stream(context, StreamHandle::NULL, || unsafe { call!(self, cuCtxSynchronize()) })
     }
 }

@@ -32,7 +32,8 @@ impl Event {
 
     pub fn record(&self, stream: StreamHandle) -> Result<()> {
         // SAFETY: the event lives as long as its context, and the caller's stream is live.
-        self.driver.within(&self.context, || unsafe { call!(self.driver, cuEventRecord(self.raw(), stream.raw())) })
+        let record = || unsafe { call!(self.driver, cuEventRecord(self.raw(), stream.raw())) };
+        self.driver.on_stream(&self.context, stream, record)
     }
 
     /// Whether [`Self::record_context`] returns without waiting.
@@ -45,7 +46,7 @@ impl Event {
         let Some(record) = self.driver.api.cuCtxRecordEvent else {
             return self.driver.synchronize_context(&self.context);
         };
-        self.driver.within(&self.context, || {
+        self.driver.on_stream(&self.context, StreamHandle::NULL, || {
             // SAFETY: the event lives as long as its context.
             self.driver.check("cuCtxRecordEvent", unsafe { record(self.context.raw(), self.raw()) })
         })
@@ -65,7 +66,7 @@ impl Event {
     pub fn hold(&self, context: &Context, stream: StreamHandle) -> Result<()> {
         // SAFETY: the outer `within` shows that the event still lives, and the caller's stream is live.
         let wait = || unsafe { call!(self.driver, cuStreamWaitEvent(stream.raw(), self.raw(), 0)) };
-        self.driver.within(&self.context, || self.driver.within(context, wait))
+        self.driver.within(&self.context, || self.driver.on_stream(context, stream, wait))
     }
 }
 

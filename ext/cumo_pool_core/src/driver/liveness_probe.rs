@@ -31,7 +31,7 @@ impl Driver {
         if let Some(known) = contexts.get(&handle).filter(same) {
             return Ok(known.id);
         }
-        let probe = self.register_probe()?;
+        let probe = self.relaxed(|| self.register_probe())?;
         let id = driver_id.or(probe).unwrap_or(handle as u64);
         contexts.insert(handle, KnownContext { id, probe });
         Ok(id)

@@ -1,7 +1,7 @@
 //! Allocating, placing and moving memory. Each call needs a current context.
 
-use super::Driver;
-use crate::base::{Capacity, Kind, Result, StreamHandle};
+use super::{Device, Driver};
+use crate::base::{Capacity, Context, Error, Kind, Result, StreamHandle};
 use cudarc::driver::sys::{self, CUmem_advise, CUmemAttach_flags};
 use std::ptr::null_mut;
 
@@ -35,14 +35,17 @@ impl Driver {
         Ok(address)
     }
 
-    /// Waits for the context first: the driver does not promise that a free does.
+    /// The driver's free waits for the context, which breaks no capture. It may hold up other threads' calls
+    /// meanwhile, so the null stream, and with it every blocking one, is waited for first. During a capture
+    /// of one of those, this fails and frees nothing.
     ///
     /// # Safety
     /// `address` came from [`Self::allocate`] with this `kind`, and nothing uses it again.
     pub unsafe fn free(&self, kind: Kind, address: u64) -> Result<()> {
+        self.check_not_captured(StreamHandle::NULL)?;
         // SAFETY: the caller's promise.
         unsafe {
-            call!(self, cuCtxSynchronize())?;
+            call!(self, cuStreamSynchronize(null_mut()))?;
             match kind {
                 Kind::Managed | Kind::Device => call!(self, cuMemFree_v2(address)),
                 Kind::Pinned | Kind::Host => call!(self, cuMemFreeHost(address as *mut _)),
@@ -50,21 +53,36 @@ impl Driver {
         }
     }
 
+    fn takes_hints(&self, device: &Device, stream: StreamHandle) -> bool {
+        device.has_concurrent_managed_access && self.check_not_captured(stream).is_ok()
+    }
+
     /// Gives managed memory its pages on the card in one step, instead of one fault at
     /// a time. Only a hint, so a failure is ignored.
     pub(crate) fn prefetch(&self, address: u64, size: u64, device: u32, stream: StreamHandle) {
         let device = &self.devices[device as usize];
-        if let Some(prefetch) = self.api.cuMemPrefetchAsync.filter(|_| device.has_concurrent_managed_access) {
+        if let Some(prefetch) = self.api.cuMemPrefetchAsync.filter(|_| self.takes_hints(device, stream)) {
             // SAFETY: the driver validates the range, and no contents change.
             unsafe { prefetch(address, size as usize, device.handle, stream.raw()) };
         }
+    }
+
+    /// Returns once the managed range is on the card.
+    pub(crate) fn move_to_card(&self, address: u64, size: u64, context: &Context) -> Result<()> {
+        let (device, stream) = (self.device(context.device)?, StreamHandle::NULL);
+        let prefetch = self.api.cuMemPrefetchAsync.filter(|_| device.has_concurrent_managed_access);
+        let prefetch = prefetch.ok_or_else(|| Error::NoDevice("the card cannot prefetch".into()))?;
+        // SAFETY: the driver validates the range, and no contents change.
+        let queue = || unsafe { prefetch(address, size as usize, device.handle, stream.raw()) };
+        self.on_stream(context, stream, || self.check("cuMemPrefetchAsync", queue()))?;
+        self.synchronize_stream(context, stream)
     }
 
     /// Keeps managed memory on the host, mapped for the card, so that neither side faults.
     /// Only a hint, so a failure is ignored.
     pub(crate) fn keep_on_host(&self, address: u64, size: u64, device: u32, stream: StreamHandle) {
         let device = &self.devices[device as usize];
-        if let Some(advise) = self.api.cuMemAdvise.filter(|_| device.has_concurrent_managed_access) {
+        if let Some(advise) = self.api.cuMemAdvise.filter(|_| self.takes_hints(device, stream)) {
             // SAFETY: the driver validates the range, and no contents change.
             unsafe {
                 advise(address, size as usize, CUmem_advise::CU_MEM_ADVISE_SET_PREFERRED_LOCATION, HOST);

@@ -8,12 +8,15 @@ macro_rules! call {
 }
 
 mod api;
+mod capture;
 mod context;
 mod event;
 mod liveness_probe;
 mod memory;
 mod pending_destroy;
 mod stream;
+#[forbid(unsafe_code)]
+mod stream_ids;
 
 pub use event::Event;
 
@@ -29,8 +32,10 @@ pub struct Device {
     pub name: String,
     pub total_bytes: u64,
     pub has_managed_memory: bool,
-    /// Without it, prefetching and advice are errors.
+    /// Without it, prefetching and advice are errors, and managed memory cannot oversubscribe the card.
     pub has_concurrent_managed_access: bool,
+    /// Its memory is the host's.
+    pub is_integrated: bool,
     handle: CUdevice,
     /// Retained once and for good.
     primary: OnceLock<usize>,
@@ -43,6 +48,7 @@ pub struct Driver {
     devices: Vec<Device>,
     probes: liveness_probe::LivenessProbes,
     pending_destroy: pending_destroy::PendingDestroy,
+    stream_ids: stream_ids::StreamIds,
 }
 
 static DRIVER: OnceLock<Driver> = OnceLock::new();
@@ -68,6 +74,7 @@ impl Driver {
             devices: Vec::new(),
             probes: Default::default(),
             pending_destroy: Default::default(),
+            stream_ids: Default::default(),
         };
         let (mut version, mut count) = (0, 0);
         // SAFETY: the out-pointers are live locals.
@@ -98,6 +105,7 @@ impl Driver {
             has_managed_memory: self.has(handle, Attribute::CU_DEVICE_ATTRIBUTE_MANAGED_MEMORY)?,
             has_concurrent_managed_access: self
                 .has(handle, Attribute::CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS)?,
+            is_integrated: self.has(handle, Attribute::CU_DEVICE_ATTRIBUTE_INTEGRATED)?,
             handle,
             primary: OnceLock::new(),
         })
