@@ -1,26 +1,14 @@
 # frozen_string_literal: true
 
 require_relative "test_helper"
+require_relative "support/filling"
 
 # Managed memory hardly ever fails, so only the limit keeps a program inside the card. The judge
 # here is the fake driver's own count of what the process held, never the gem's.
 class LimitTest < CumoPoolTest
   parallelize_me!
 
-  # Keeps blocks until one is refused, and returns them with the error.
-  FILL = <<~RUBY.gsub("\n", "; ")
-    def take(bytes) = defined?(Cumo::UInt8) ? cumo_array(bytes) : CumoPool.allocate(bytes)
-    def fill(bytes, kept = [])
-      2000.times { kept << take(bytes) }
-      flunk "2000 blocks of \#{bytes} bytes were granted"
-    rescue Cumo::CUDA::OutOfMemoryError, Cumo::CUDA::RuntimeError => e
-      [kept, e]
-    end
-  RUBY
-
-  def limited(code, limit = "1GiB", env: {}, **options)
-    in_child(FILL + code, env: { CUMO_MEMORY_POOL_LIMIT: limit, **env }, **options)
-  end
+  include TestSupport::Filling
 
   { buffers: nil, arrays: true }.each do |subject, cumo|
     define_method("test_the_limit_holds_for_#{subject}") do
@@ -72,7 +60,7 @@ class LimitTest < CumoPoolTest
         driver.set_taken(12 * GIB)
         kept, error = fill(64 * MIB)
         assert_instance_of Cumo::CUDA::OutOfMemoryError, error
-        assert_includes (3 * GIB)...(4 * GIB), driver.peak_bytes
+        assert_includes (3 * GIB)..(4 * GIB), driver.peak_bytes
       RUBY
     end
 
@@ -80,7 +68,7 @@ class LimitTest < CumoPoolTest
       limited(<<~RUBY, nil, cumo:, env: { CUMO_MEMORY_POOL: "OFF" })
         driver.set_taken(12 * GIB)
         fill(64 * MIB)
-        assert_includes (3 * GIB)...(4 * GIB), driver.peak_bytes
+        assert_includes (3 * GIB)..(4 * GIB), driver.peak_bytes
       RUBY
     end
 
@@ -113,7 +101,7 @@ class LimitTest < CumoPoolTest
   def test_the_limit_holds_on_older_drivers_and_cards
     %i[cuda11 no_concurrent_access].each do |driver|
       limited("fill(64 * MIB); assert_equal GIB, driver.peak_bytes", driver:)
-      limited("fill(64 * MIB); assert_includes (14 * GIB)...(16 * GIB), driver.peak_bytes", nil, driver:)
+      limited("fill(64 * MIB); assert_includes (14 * GIB)..(16 * GIB), driver.peak_bytes", nil, driver:)
     end
   end
 
@@ -164,7 +152,7 @@ class LimitTest < CumoPoolTest
       first = take(GIB)
       driver.set_taken(13 * GIB)
       fill(64 * MIB)
-      assert_includes (2 * GIB)...(3 * GIB), driver.peak_bytes
+      assert_includes (2 * GIB)..(3 * GIB), driver.peak_bytes
     RUBY
   end
 
@@ -174,7 +162,7 @@ class LimitTest < CumoPoolTest
       driver.use_device(0)
       kept = take(4 * GIB)
       driver.use_device(1)
-      assert_raises(Cumo::CUDA::OutOfMemoryError) { take(2 * GIB) }
+      assert_raises(Cumo::CUDA::OutOfMemoryError) { take(2 * GIB + 1) }
       assert_equal 0, driver.peak_bytes(1)
     RUBY
   end

@@ -47,6 +47,46 @@ class MachinesTest < CumoPoolTest
     RUBY
   end
 
+  def test_a_card_without_concurrent_access_is_never_oversubscribed
+    in_child(<<~RUBY, driver: :no_concurrent_access, env: { CUMO_MEMORY_POOL_LIMIT: "20GiB" })
+      kept = []
+      assert_raises(Cumo::CUDA::OutOfMemoryError) { 20.times { kept << CumoPool.allocate(GIB) } }
+      assert_equal 16 * GIB, driver.peak_bytes
+    RUBY
+  end
+
+  def test_an_integrated_card_has_the_hosts_available_memory_in_one_budget
+    in_child(<<~RUBY, env: { FAKE_CUDA_MODE: "integrated", FAKE_CUDA_DEVICES: 1 })
+      driver.set_taken(16 * GIB - MIB) # the page cache
+      kept = CumoPool.allocate(64 * MIB)
+      share = CumoPool.card_memory[:free] * 6 / 10
+      kept = CumoPool::Allocator.direct(:host).allocate(share)
+      assert_raises(Cumo::CUDA::OutOfMemoryError) { CumoPool::Allocator.direct(:managed).allocate(share) }
+      kept.free
+      CumoPool::Allocator.direct(:managed).allocate(share).free
+      CumoPool.limit = "100MiB"
+      assert_raises(Cumo::CUDA::OutOfMemoryError) { CumoPool.allocate(200 * MIB) }
+    RUBY
+  end
+
+  def test_a_warm_allocation_on_the_null_stream_is_one_driver_call
+    assert_equal({ cuCtxGetId: 10 }, in_child(<<~RUBY))
+      CumoPool.allocate(KIB).free
+      driver.reset_calls
+      10.times { CumoPool.allocate(KIB).free }
+      driver.call_counts
+    RUBY
+  end
+
+  def test_a_destroyed_context_is_not_taken_for_the_primary_one
+    in_child(<<~RUBY)
+      context = driver.create_context
+      Thread.new { driver.destroy_context(context) }.join
+      assert_match(/destroyed/, assert_raises(Cumo::CUDA::RuntimeError) { CumoPool.allocate(1) }.message)
+      assert_equal 0, driver.live[:contexts]
+    RUBY
+  end
+
   def test_a_driver_that_registers_no_host_memory_works
     in_child(<<~RUBY)
       driver.inject(:cuMemHostRegister_v2, error: 801, for_good: true)

@@ -30,6 +30,9 @@ impl Allocator for Direct {
         let queue = self.source.queue(request.stream)?;
         let mut block = Block { address: 0, size: size::round(request.size), kind: self.source.kind(), queue };
         if block.size > 0 {
+            if request.effort == Effort::Headroom {
+                self.source.yield_headroom(block.size, &queue.context);
+            }
             let acquired = self.source.acquire(block.size, &queue, Placement::Anywhere);
             block.address = acquired.map_err(|error| error.amend_out_of_memory(|it| it.requested = request.size))?;
             self.live.lock()?.insert(block.address, (block, request.owner));

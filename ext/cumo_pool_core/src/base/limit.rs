@@ -13,7 +13,7 @@ pub struct Capacity {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Limit {
-    /// What was free at first use, less headroom.
+    /// What others leave free, less headroom.
     Default,
     Bytes(u64),
     /// Of the whole card, in parts of [`Limit::WHOLE`].
@@ -30,14 +30,17 @@ impl Limit {
 
 /// A [`Limit`] in one word, so that no lock guards it across a fork.
 #[derive(Debug)]
-pub struct LimitCell(AtomicU64);
+pub struct LimitCell {
+    word: AtomicU64,
+    version: AtomicU64,
+}
 
 impl LimitCell {
     const DEFAULT: u64 = u64::MAX;
     const SHARES: u64 = 1 << 63;
 
     pub fn new(limit: Limit) -> Self {
-        let cell = Self(AtomicU64::new(0));
+        let cell = Self { word: AtomicU64::new(0), version: AtomicU64::new(0) };
         cell.set(limit);
         cell
     }
@@ -48,11 +51,17 @@ impl LimitCell {
             Limit::Bytes(bytes) => bytes.min(Self::SHARES - 1),
             Limit::Share(share) => Self::SHARES + share.min(Limit::WHOLE),
         };
-        self.0.store(word, Relaxed);
+        self.word.store(word, Relaxed);
+        self.version.fetch_add(1, Relaxed);
+    }
+
+    /// Changes with each `set`, even to the same limit.
+    pub fn version(&self) -> u64 {
+        self.version.load(Relaxed)
     }
 
     pub fn get(&self) -> Limit {
-        match self.0.load(Relaxed) {
+        match self.word.load(Relaxed) {
             Self::DEFAULT => Limit::Default,
             word @ Self::SHARES.. => Limit::Share(word - Self::SHARES),
             bytes => Limit::Bytes(bytes),
@@ -91,6 +100,9 @@ pub fn parse_limit(text: &str) -> Result<Limit> {
     let digits = trimmed.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(trimmed.len());
     let (number, unit) = (&trimmed[..digits], trimmed[digits..].trim_start());
     let scaled = |scale| scale_decimal(number, scale).map_err(unreadable);
+    if unit.trim_start_matches([',', '_', '\'']).starts_with(|c: char| c.is_ascii_digit()) {
+        return Err(unreadable("a number takes a decimal point, and no comma or other separator"));
+    }
     if unit == "%" {
         return match scaled(Limit::WHOLE / 100)? {
             share @ ..=Limit::WHOLE => Ok(Limit::Share(share)),
@@ -141,6 +153,8 @@ mod tests {
             ("-1GiB", "positive number"),
             ("1.2.3GB", "positive number"),
             ("4 bananas", "unit"),
+            ("1,5GiB", "decimal point"),
+            ("1 000 MB", "separator"),
             ("1.5", "whole"),
             ("101%", "over 100%"),
             ("99999999999TiB", "too large"),

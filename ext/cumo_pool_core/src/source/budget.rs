@@ -1,8 +1,9 @@
 //! Holding one device, or the host, to its limit.
 
+use super::room::Room;
 use crate::base::size::MIB;
 use crate::base::sync::Mutex;
-use crate::base::{Capacity, Limit, LimitCell, OutOfMemory, Refusal, Result};
+use crate::base::{Capacity, Kind, Limit, LimitCell, OutOfMemory, Refusal, Result};
 use std::sync::Arc;
 
 /// The default limit leaves a sixteenth of the card, up to this, for what CUDA
@@ -10,82 +11,160 @@ use std::sync::Arc;
 const MAX_HEADROOM: u64 = 512 * MIB;
 const HEADROOM_DIVISOR: u64 = 16;
 
-impl Capacity {
-    fn spare(self) -> u64 {
-        self.free.saturating_sub((self.total / HEADROOM_DIVISOR).min(MAX_HEADROOM))
+#[derive(Default)]
+struct BudgetState {
+    room: Room,
+    /// The part of the headroom that a program with no other way out was given.
+    yielded: u64,
+    /// This device's own limit, and the version of the common one that it overrides.
+    own_limit: Option<(Limit, u64)>,
+}
+
+impl BudgetState {
+    fn total(&self) -> u64 {
+        self.room.latest().map_or(0, |capacity| capacity.total)
+    }
+
+    fn full_headroom(&self) -> u64 {
+        (self.total() / HEADROOM_DIVISOR).min(MAX_HEADROOM)
+    }
+
+    fn headroom(&self) -> u64 {
+        self.full_headroom().saturating_sub(self.yielded)
+    }
+
+    fn resolve(&self, limit: Limit) -> u64 {
+        match limit {
+            Limit::Default => self.room.fits().saturating_sub(self.headroom()),
+            Limit::Bytes(bytes) => bytes,
+            Limit::Share(share) => Limit::share_of(share, self.total()),
+        }
+    }
+
+    /// The default limit can rise as far as the card's size.
+    fn ceiling(&self, limit: Limit) -> u64 {
+        if limit == Limit::Default { self.total() } else { self.resolve(limit) }
+    }
+
+    /// Under the default limit, others are the cause if the request could never fit beside them, or if
+    /// they hold more than we do.
+    fn refusal(&self, size: u64, limit: Limit) -> OutOfMemory {
+        let (reserved, fits, ceiling) = (self.room.reserved(), self.room.fits(), self.ceiling(limit));
+        let fits_alone = size <= ceiling.saturating_sub(reserved);
+        let (is_taken, refusing) = match limit {
+            Limit::Default => (size > fits || (fits_alone && ceiling.saturating_sub(fits) > reserved), fits),
+            _ => (fits_alone, ceiling),
+        };
+        if is_taken && size <= ceiling {
+            OutOfMemory::new(size, Refusal::Taken { free: self.room.unclaimed() }, ceiling, reserved)
+        } else {
+            OutOfMemory::new(size, Refusal::Limit, refusing, reserved)
+        }
     }
 }
 
-#[derive(Default)]
-struct BudgetState {
-    reserved: u64,
-    first_use: Option<Capacity>,
-    /// The most that was ever seen free. Managed memory that nothing has touched yet
-    /// still reads as free, so what is free now cannot bound it alone.
-    most_free: u64,
+fn is_lazy(kind: Kind) -> bool {
+    matches!(kind, Kind::Managed | Kind::Host)
 }
 
 pub struct Budget {
-    limit: Arc<LimitCell>,
+    common_limit: Arc<LimitCell>,
+    /// Whether a limit above the total lets the driver or the kernel page memory out.
+    can_oversubscribe: bool,
     state: Mutex<BudgetState>,
 }
 
 impl Budget {
-    pub fn new(limit: Arc<LimitCell>) -> Self {
-        Self { limit, state: Mutex::default() }
+    pub fn new(common_limit: Arc<LimitCell>, can_oversubscribe: bool) -> Self {
+        Self { common_limit, can_oversubscribe, state: Mutex::default() }
     }
 
-    fn resolve(limit: Limit, first_use: Capacity) -> u64 {
-        match limit {
-            Limit::Default => first_use.spare(),
-            Limit::Bytes(bytes) => bytes,
-            Limit::Share(share) => Limit::share_of(share, first_use.total),
+    /// Holds until the common limit is set again.
+    pub fn set_own_limit(&self, limit: Limit) {
+        self.state.lock().own_limit = Some((limit, self.common_limit.version()));
+    }
+
+    fn setting(&self, state: &BudgetState) -> Limit {
+        let own = state.own_limit.filter(|&(_, version)| version == self.common_limit.version());
+        own.map_or_else(|| self.common_limit.get(), |(limit, _)| limit)
+    }
+
+    /// Tells the budget what is free right now.
+    pub fn read(&self, now: Capacity) {
+        self.state.lock().room.read(now);
+    }
+
+    /// The same, when `resident` of our bytes are known to be on the card.
+    pub fn read_knowing(&self, now: Capacity, resident: u64) {
+        self.state.lock().room.read_knowing(now, resident);
+    }
+
+    /// Whether `size` bytes are refused only because our own memory may be what reads as free.
+    pub fn doubts(&self, size: u64) -> bool {
+        let state = self.state.lock();
+        let (room, setting) = (&state.room, self.setting(&state));
+        let allowed = state.ceiling(setting).saturating_sub(room.reserved());
+        size > room.unclaimed() && size <= allowed.min(room.latest().map_or(0, |latest| latest.free))
+    }
+
+    fn measured(&self, measure: impl FnOnce() -> Result<Capacity>, ask: fn(&BudgetState, Limit) -> u64) -> Result<u64> {
+        if self.state.lock().room.latest().is_none() {
+            self.read(measure()?);
         }
+        let state = self.state.lock();
+        Ok(ask(&state, self.setting(&state)))
     }
 
-    /// The limit in bytes. `measure` runs only if this is the first use.
+    /// The limit in bytes, as of the latest reading. `measure` runs only if there has been none.
     pub fn limit(&self, measure: impl FnOnce() -> Result<Capacity>) -> Result<u64> {
-        let known = self.state.lock().first_use;
-        let capacity = known.map_or_else(measure, Ok)?;
-        Ok(Self::resolve(self.limit.get(), *self.state.lock().first_use.get_or_insert(capacity)))
+        self.measured(measure, BudgetState::resolve)
+    }
+
+    /// The most that the limit can become unless the user changes it.
+    pub fn ceiling(&self, measure: impl FnOnce() -> Result<Capacity>) -> Result<u64> {
+        self.measured(measure, BudgetState::ceiling)
     }
 
     pub fn reserved(&self) -> u64 {
-        self.state.lock().reserved
+        self.state.lock().room.reserved()
+    }
+
+    /// If only the headroom refuses `size` bytes, gives up enough of it, and half of the rest. So a program that
+    /// grows inside it runs out a logarithmic number of times.
+    pub fn yield_headroom(&self, size: u64) {
+        let mut state = self.state.lock();
+        if let Some(rest) = state.room.unclaimed().checked_sub(size).filter(|&rest| rest < state.headroom()) {
+            state.yielded = state.full_headroom() - rest / 2;
+        }
     }
 
     /// Claims `size` bytes, given what is free right now.
-    pub fn charge(&self, size: u64, now: Capacity) -> Result<()> {
-        let setting = self.limit.get();
+    pub fn charge(&self, kind: Kind, size: u64, now: Capacity) -> Result<()> {
         let mut state = self.state.lock();
-        let limit = Self::resolve(setting, *state.first_use.get_or_insert(now));
-        state.most_free = state.most_free.max(now.free);
-        let unclaimed = now.free.min(state.most_free.saturating_sub(state.reserved));
-        let available = match setting {
-            Limit::Default => now.spare(),
-            _ if limit > now.total => u64::MAX,
-            _ => unclaimed,
-        };
-        let refusal = if size > limit.saturating_sub(state.reserved) {
-            Refusal::Limit
-        } else if size > available {
-            Refusal::Taken { free: unclaimed }
-        } else {
-            state.reserved += size;
-            return Ok(());
-        };
-        Err(OutOfMemory::new(size, refusal, limit, state.reserved).into())
+        state.room.read(now);
+        let setting = self.setting(&state);
+        let (limit, unclaimed) = (state.resolve(setting), state.room.unclaimed());
+        let oversubscribes = self.can_oversubscribe && setting != Limit::Default && limit > now.total;
+        if size > limit.saturating_sub(state.room.reserved()) || (size > unclaimed && !oversubscribes) {
+            return Err(state.refusal(size, setting).into());
+        }
+        state.room.claim(size, is_lazy(kind));
+        if state.room.unclaimed() >= state.full_headroom() {
+            state.yielded = 0;
+        }
+        Ok(())
     }
 
-    pub fn refund(&self, size: u64) {
-        self.state.lock().reserved -= size;
+    pub fn refund(&self, kind: Kind, size: u64) {
+        self.state.lock().room.refund(size, is_lazy(kind));
     }
 
     /// Takes back a charge that the driver or the kernel would not honour.
-    pub fn refused(&self, size: u64, now: Capacity) -> OutOfMemory {
-        self.refund(size);
-        let limit = self.limit(|| Ok(now)).unwrap_or(now.total);
-        OutOfMemory::new(size, Refusal::Taken { free: now.free }, limit, self.reserved())
+    pub fn refused(&self, kind: Kind, size: u64, now: Capacity) -> OutOfMemory {
+        self.refund(kind, size);
+        let state = self.state.lock();
+        let ceiling = state.ceiling(self.setting(&state));
+        OutOfMemory::new(size, Refusal::Taken { free: now.free }, ceiling, state.room.reserved())
     }
 }
 
@@ -96,37 +175,47 @@ mod tests {
     use crate::base::size::GIB;
 
     fn budget(limit: Limit) -> Budget {
-        Budget::new(Arc::new(LimitCell::new(limit)))
+        Budget::new(Arc::new(LimitCell::new(limit)), true)
     }
 
     fn card(free: u64) -> Capacity {
         Capacity { free, total: 16 * GIB }
     }
 
-    fn refusal(result: Result<()>) -> Refusal {
-        match result {
-            Err(Error::OutOfMemory(details)) => details.refusal,
-            other => panic!("not refused: {other:?}"),
+    fn refusal(budget: &Budget, size: u64, free: u64) -> Option<Refusal> {
+        match budget.charge(Kind::Managed, size, card(free)) {
+            Err(Error::OutOfMemory(details)) => Some(details.refusal),
+            other => other.map(|()| None).unwrap(),
         }
     }
 
     #[test]
-    fn the_default_is_what_was_free_at_first_use_less_headroom() {
+    fn the_default_is_what_others_leave_less_headroom() {
         let budget = budget(Limit::Default);
-        budget.charge(9 * GIB, card(10 * GIB)).unwrap();
+        assert_eq!(refusal(&budget, 9 * GIB, 10 * GIB), None);
         // Untouched managed memory leaves the card looking free.
-        assert_eq!(refusal(budget.charge(GIB, card(10 * GIB))), Refusal::Limit);
-        budget.refund(9 * GIB);
-        assert_eq!(refusal(budget.charge(GIB, card(GIB))), Refusal::Taken { free: GIB });
+        assert_eq!(refusal(&budget, GIB, 10 * GIB), Some(Refusal::Limit));
+        budget.refund(Kind::Managed, 9 * GIB);
+        assert_eq!(refusal(&budget, GIB, GIB), Some(Refusal::Taken { free: GIB }));
         assert_eq!(budget.reserved(), 0);
+    }
+
+    #[test]
+    fn yielded_headroom_comes_back_with_the_room() {
+        let budget = budget(Limit::Default);
+        budget.read(card(400 * MIB));
+        budget.yield_headroom(100 * MIB);
+        assert_eq!(budget.limit(|| unreachable!()).unwrap(), 250 * MIB);
+        assert_eq!(refusal(&budget, MIB, 4 * GIB), None);
+        assert_eq!(budget.limit(|| unreachable!()).unwrap(), 4 * GIB - MAX_HEADROOM);
     }
 
     #[test]
     fn only_a_limit_above_the_card_oversubscribes() {
         let within = budget(Limit::Bytes(16 * GIB));
-        within.charge(GIB, card(2 * GIB)).unwrap();
-        assert_eq!(refusal(within.charge(2 * GIB, card(2 * GIB))), Refusal::Taken { free: GIB });
-        assert!(budget(Limit::Bytes(17 * GIB)).charge(2 * GIB, card(GIB)).is_ok());
+        assert_eq!(refusal(&within, GIB, 2 * GIB), None);
+        assert_eq!(refusal(&within, 2 * GIB, 2 * GIB), Some(Refusal::Taken { free: GIB }));
+        assert_eq!(refusal(&budget(Limit::Bytes(17 * GIB)), 2 * GIB, GIB), None);
     }
 
     #[test]

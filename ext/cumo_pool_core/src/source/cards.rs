@@ -1,12 +1,16 @@
 //! What every CUDA source of a process shares: the budgets, and the list of segments.
 
 use super::budget::Budget;
-use super::host_capacity;
+use super::{Placement, host_capacity};
+use crate::base::size::MIB;
 use crate::base::sync::Mutex;
 use crate::base::{Capacity, Context, Error, Kind, LimitCell, Result, status};
-use crate::driver::Driver;
+use crate::driver::{Device, Driver};
 use std::collections::BTreeMap;
 use std::sync::Arc;
+
+/// A card with less than this free is not worth a recount, which would take many small steps.
+const LEAST_RECOUNTED: u64 = 64 * MIB;
 
 #[derive(Clone, Copy)]
 pub(super) struct CudaSegment {
@@ -16,62 +20,79 @@ pub(super) struct CudaSegment {
     pub context: Context,
 }
 
+#[derive(Clone, Copy)]
+struct HeldSegment {
+    segment: CudaSegment,
+    placement: Placement,
+    /// Addresses come back; this does not.
+    serial: u64,
+}
+
 #[derive(Default)]
 struct SegmentList {
-    /// The end of each segment that an allocator holds, by its start.
-    held: BTreeMap<u64, u64>,
+    /// Each segment that an allocator holds, by its start.
+    held: BTreeMap<u64, HeldSegment>,
+    last_serial: u64,
     /// Segments that nobody holds and the driver has not taken back yet.
     pending_release: Vec<CudaSegment>,
 }
 
 impl SegmentList {
     fn overlaps(&self, address: u64, size: u64) -> bool {
-        self.held.range(..address.saturating_add(size)).next_back().is_some_and(|(_, &end)| end > address)
+        let last = self.held.range(..address.saturating_add(size)).next_back();
+        last.is_some_and(|(start, held)| start + held.segment.size > address)
     }
 }
 
 pub(super) struct Cards {
     pub driver: &'static Driver,
-    devices: Vec<Budget>,
+    devices: Vec<Arc<Budget>>,
     host: Arc<Budget>,
     segments: Mutex<SegmentList>,
 }
 
 impl Cards {
     pub fn new(driver: &'static Driver, limit: &Arc<LimitCell>, host: Arc<Budget>) -> Self {
-        let devices = driver.devices().iter().map(|_| Budget::new(limit.clone())).collect();
-        Self { driver, devices, host, segments: Mutex::default() }
+        let budget = |device: &Device| {
+            let own = || Arc::new(Budget::new(limit.clone(), device.has_concurrent_managed_access));
+            if device.is_integrated { host.clone() } else { own() }
+        };
+        Self { driver, devices: driver.devices().iter().map(budget).collect(), host, segments: Mutex::default() }
     }
 
     pub(super) fn budget(&self, kind: Kind, context: &Context) -> &Budget {
         if kind == Kind::Pinned { &self.host } else { &self.devices[context.device as usize] }
     }
 
-    /// Needs a current context.
-    pub(super) fn capacity(&self, kind: Kind) -> Result<Capacity> {
-        if kind == Kind::Pinned { Ok(host_capacity::measure()) } else { self.driver.capacity() }
+    /// Needs `context` to be current. An integrated card's own figure leaves out the page cache, which the kernel
+    /// would give up.
+    pub(super) fn capacity(&self, kind: Kind, context: &Context) -> Result<Capacity> {
+        let on_host = kind == Kind::Pinned || self.driver.device(context.device)?.is_integrated;
+        if on_host { Ok(host_capacity::measure()) } else { self.driver.capacity() }
     }
 
     /// Needs `context` to be current.
-    pub(super) fn acquire(&self, kind: Kind, size: u64, context: Context) -> Result<u64> {
+    pub(super) fn acquire(&self, kind: Kind, size: u64, context: Context, placement: Placement) -> Result<u64> {
         let budget = self.budget(kind, &context);
         loop {
-            let capacity = self.capacity(kind)?;
-            budget.charge(size, capacity)?;
+            let capacity = self.capacity(kind, &context)?;
+            budget.charge(kind, size, capacity)?;
             let address = match self.driver.allocate(kind, size) {
                 Ok(address) => address,
                 Err(error) if error.status() == status::OUT_OF_MEMORY => {
-                    return Err(budget.refused(size, capacity).into());
+                    return Err(budget.refused(kind, size, capacity).into());
                 }
                 Err(error) => {
-                    budget.refund(size);
+                    budget.refund(kind, size);
                     return Err(error);
                 }
             };
             let segment = CudaSegment { address, size, kind, context };
             let mut segments = self.segments.lock();
             if !segments.overlaps(address, size) {
-                segments.held.insert(address, address + size);
+                segments.last_serial += 1;
+                let serial = segments.last_serial;
+                segments.held.insert(address, HeldSegment { segment, placement, serial });
                 return Ok(address);
             }
             // A destroyed context took its memory along, and the driver has reused the
@@ -80,13 +101,48 @@ impl Cards {
         }
     }
 
+    /// Learns whether `size` bytes fit after all, by moving our managed memory onto the card. What is still free
+    /// then is truly free, as when others have left. No step moves more than is free.
+    pub(super) fn recount(&self, size: u64, context: &Context) -> Result<()> {
+        let (budget, device) = (self.budget(Kind::Managed, context), self.driver.device(context.device)?);
+        if device.is_integrated || !budget.doubts(size) {
+            return Ok(());
+        }
+        let last_serial = self.segments.lock().last_serial;
+        let on_card = || -> Vec<CudaSegment> {
+            let list = self.segments.lock();
+            let held = list.held.values().filter(|it| it.serial <= last_serial && it.placement != Placement::Host);
+            let segments = held.map(|it| it.segment);
+            segments.filter(|it| it.kind != Kind::Pinned && it.context.device == context.device).collect()
+        };
+        let measure = || self.driver.within(context, || self.driver.capacity());
+        let mut now = measure()?;
+        for segment in on_card().iter().filter(|segment| segment.kind == Kind::Managed) {
+            let mut done = 0;
+            while done < segment.size && self.holds(segment.address) {
+                if now.free < size.max(LEAST_RECOUNTED) {
+                    return Ok(());
+                }
+                let step = now.free.min(segment.size - done);
+                self.driver.move_to_card(segment.address + done, step, &segment.context)?;
+                (done, now) = (done + step, measure()?);
+            }
+        }
+        // Listed again, because a segment that was released meanwhile may be in the free figure.
+        budget.read_knowing(now, on_card().iter().map(|segment| segment.size).sum());
+        Ok(())
+    }
+
     pub(super) fn holds(&self, address: u64) -> bool {
         self.segments.lock().overlaps(address, 1)
     }
 
     pub(super) fn release(&self, segment: CudaSegment) -> Result<()> {
         self.segments.lock().held.remove(&segment.address).ok_or(Error::UnknownBlock(segment.address))?;
-        self.give_back(segment)
+        match self.give_back(segment) {
+            Err(Error::Captured(_)) => Ok(()),
+            released => released.inspect(|()| self.retry_segments()),
+        }
     }
 
     fn give_back(&self, segment: CudaSegment) -> Result<()> {
@@ -94,15 +150,21 @@ impl Cards {
         let result =
             self.driver.within(&segment.context, || unsafe { self.driver.free(segment.kind, segment.address) });
         match result {
-            Ok(()) | Err(Error::ContextDestroyed) => self.budget(segment.kind, &segment.context).refund(segment.size),
+            Ok(()) | Err(Error::ContextDestroyed) => {
+                self.budget(segment.kind, &segment.context).refund(segment.kind, segment.size)
+            }
             Err(_) => self.segments.lock().pending_release.push(segment),
         }
         result
     }
 
-    /// Offers the driver the segments that it refused before. Their first failure has been reported.
+    /// Offers the driver what it refused before, and what a capture put off. Any failure has been reported.
     pub fn retry_releases(&self) {
         self.driver.retry_destroys();
+        self.retry_segments();
+    }
+
+    fn retry_segments(&self) {
         let pending_release = std::mem::take(&mut self.segments.lock().pending_release);
         for segment in pending_release {
             _ = self.give_back(segment);

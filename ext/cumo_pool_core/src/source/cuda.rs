@@ -2,7 +2,7 @@
 
 use super::cards::{Cards, CudaSegment};
 use super::{Placement, Source};
-use crate::base::{Context, Error, Kind, Queue, Result, StreamHandle};
+use crate::base::{Capacity, Context, Error, Kind, Queue, Result, StreamHandle};
 use std::sync::Arc;
 
 pub(super) struct CudaSource {
@@ -15,6 +15,10 @@ pub(super) struct CudaSource {
 impl CudaSource {
     pub fn new(cards: Arc<Cards>, kind: Kind, device: Option<u32>) -> Self {
         Self { cards, kind, device }
+    }
+
+    fn measure(&self, context: &Context) -> Result<Capacity> {
+        self.cards.driver.within(context, || self.cards.capacity(self.kind, context))
     }
 }
 
@@ -42,7 +46,7 @@ impl Source for CudaSource {
             return Err(Error::NoDevice(format!("device {device} does not support managed memory")));
         }
         driver.within(&queue.context, || {
-            let address = self.cards.acquire(self.kind, size, queue.context)?;
+            let address = self.cards.acquire(self.kind, size, queue.context, placement)?;
             match (self.kind, placement) {
                 (Kind::Managed, Placement::Card) => driver.prefetch(address, size, device, queue.stream),
                 (Kind::Managed, Placement::Host) => driver.keep_on_host(address, size, device, queue.stream),
@@ -61,9 +65,25 @@ impl Source for CudaSource {
     }
 
     fn limit(&self, context: &Context) -> Result<u64> {
-        self.cards
-            .budget(self.kind, context)
-            .limit(|| self.cards.driver.within(context, || self.cards.capacity(self.kind)))
+        self.cards.budget(self.kind, context).limit(|| self.measure(context))
+    }
+
+    fn ceiling(&self, context: &Context) -> Result<u64> {
+        self.cards.budget(self.kind, context).ceiling(|| self.measure(context))
+    }
+
+    fn yield_headroom(&self, size: u64, context: &Context) {
+        if self.kind != Kind::Pinned {
+            // Without it, the cautious count stands.
+            _ = self.cards.recount(size, context);
+        }
+        self.cards.budget(self.kind, context).yield_headroom(size);
+    }
+
+    fn current_limit(&self) -> Result<u64> {
+        let context = self.queue(StreamHandle::NULL)?.context;
+        self.cards.budget(self.kind, &context).read(self.measure(&context)?);
+        self.limit(&context)
     }
 
     fn reserved(&self, context: &Context) -> u64 {

@@ -30,13 +30,13 @@ impl Source for HostSource {
 
     fn acquire(&self, size: u64, _: &Queue, _: Placement) -> Result<u64> {
         let capacity = host_capacity::measure();
-        self.budget.charge(size, capacity)?;
+        self.budget.charge(Kind::Host, size, capacity)?;
         let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
         // SAFETY: a new anonymous mapping overlaps nothing.
         match unsafe {
             libc::mmap(std::ptr::null_mut(), size as usize, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0)
         } {
-            libc::MAP_FAILED => Err(self.budget.refused(size, capacity).into()),
+            libc::MAP_FAILED => Err(self.budget.refused(Kind::Host, size, capacity).into()),
             address => {
                 self.mapped.lock().insert((address as u64, size));
                 Ok(address as u64)
@@ -46,7 +46,7 @@ impl Source for HostSource {
 
     fn release(&self, address: u64, size: u64, _: &Context) -> Result<()> {
         self.mapped.lock().take(&(address, size)).ok_or(Error::UnknownBlock(address))?;
-        self.budget.refund(size);
+        self.budget.refund(Kind::Host, size);
         // SAFETY: this is a whole mapping from `acquire`, and whoever follows an address vouches that it is live.
         if unsafe { libc::munmap(address as *mut _, size as usize) } == 0 {
             return Ok(());
@@ -57,6 +57,19 @@ impl Source for HostSource {
 
     fn limit(&self, _: &Context) -> Result<u64> {
         self.budget.limit(|| Ok(host_capacity::measure()))
+    }
+
+    fn ceiling(&self, _: &Context) -> Result<u64> {
+        self.budget.ceiling(|| Ok(host_capacity::measure()))
+    }
+
+    fn yield_headroom(&self, size: u64, _: &Context) {
+        self.budget.yield_headroom(size);
+    }
+
+    fn current_limit(&self) -> Result<u64> {
+        self.budget.read(host_capacity::measure());
+        self.limit(&Context::NONE)
     }
 
     fn reserved(&self, _: &Context) -> u64 {

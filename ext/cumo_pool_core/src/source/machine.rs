@@ -5,7 +5,7 @@ use super::cards::Cards;
 use super::cuda::CudaSource;
 use super::host::HostSource;
 use super::{Source, host_capacity};
-use crate::base::{Error, Kind, Limit, LimitCell, Result};
+use crate::base::{Capacity, Context, Error, Kind, Limit, LimitCell, Result, StreamHandle};
 use crate::driver::Driver;
 use std::sync::Arc;
 
@@ -33,9 +33,14 @@ impl Machine {
                 other => Ok(other?),
             },
         };
-        // The user's limit is about the backend's memory; beside a card, the host keeps its default.
-        let host_limit = if driver.is_ok() { Arc::new(LimitCell::new(Limit::Default)) } else { limit.clone() };
-        let host_budget = Arc::new(Budget::new(host_limit));
+        // The user's limit is about the backend's memory; beside a card, the host keeps its default, unless
+        // the card's memory is the host's.
+        let integrated = driver.as_ref().ok().and_then(|driver| driver.devices().iter().find(|it| it.is_integrated));
+        let host_budget = Arc::new(match integrated {
+            Some(device) => Budget::new(limit.clone(), device.has_concurrent_managed_access),
+            None if driver.is_ok() => Budget::new(Arc::new(LimitCell::new(Limit::Default)), true),
+            None => Budget::new(limit.clone(), true),
+        });
         let cards = driver.map(|driver| Arc::new(Cards::new(driver, limit, host_budget.clone())));
         Ok(Self { cards, host: Arc::new(HostSource::new(host_budget)) })
     }
@@ -81,6 +86,25 @@ impl Machine {
             return Ok(host_capacity::measure().total);
         }
         Ok(self.driver()?.device(device.map_or_else(|| self.current_device(), Ok)?)?.total_bytes)
+    }
+
+    /// What the calling thread's device has free right now, or the host on its backend.
+    pub fn capacity(&self) -> Result<Capacity> {
+        let Some(driver) = self.optional_driver()? else { return Ok(host_capacity::measure()) };
+        let (cards, context) = (self.cards.clone()?, driver.current_context()?);
+        driver.within(&context, || cards.capacity(Kind::Device, &context))
+    }
+
+    /// Holds until the limit of all devices is set again. Makes no context.
+    pub fn set_device_limit(&self, device: u32, limit: Limit) -> Result<()> {
+        self.driver()?.device(device)?;
+        self.cards.clone().map(|cards| cards.budget(Kind::Device, &Context::any_of(device)).set_own_limit(limit))
+    }
+
+    /// [`Source::yield_headroom`], for a pool that does not exist yet.
+    pub fn yield_headroom(&self, kind: Kind, device: Option<u32>, size: u64) -> Result<()> {
+        let source = self.source(kind, device)?;
+        source.queue(StreamHandle::NULL).map(|queue| source.yield_headroom(size, &queue.context))
     }
 
     /// Whether `address` is inside a segment of any CUDA source.

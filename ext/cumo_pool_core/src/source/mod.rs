@@ -11,6 +11,8 @@ mod host_capacity;
 #[forbid(unsafe_code)]
 mod machine;
 #[forbid(unsafe_code)]
+mod room;
+#[forbid(unsafe_code)]
 mod simulated;
 
 pub use machine::{Backend, Machine};
@@ -36,7 +38,7 @@ pub trait Source: Send + Sync {
     fn acquire(&self, size: u64, queue: &Queue, placement: Placement) -> Result<u64>;
 
     /// Takes a segment back once `context` is done with it. It is gone for the caller
-    /// even on failure.
+    /// even on failure. During a capture that the wait would break, the source keeps it for later.
     fn release(&self, address: u64, size: u64, context: &Context) -> Result<()>;
 
     /// Waits for all work of `context`.
@@ -44,10 +46,20 @@ pub trait Source: Send + Sync {
         Ok(())
     }
 
-    /// The limit that segments for `context` count against.
+    /// The limit that segments for `context` count against, as last measured. It makes no context, and
+    /// no driver call after the first.
     fn limit(&self, context: &Context) -> Result<u64>;
 
-    /// The limit for the calling thread's context.
+    /// The size above which a request can never fit, whatever others give up.
+    fn ceiling(&self, context: &Context) -> Result<u64> {
+        self.limit(context)
+    }
+
+    /// Lets `size` more bytes into the default limit's headroom, if nothing else refuses them. It may wait
+    /// for the card, to learn what is truly free.
+    fn yield_headroom(&self, _size: u64, _context: &Context) {}
+
+    /// The limit for the calling thread's context, measured now.
     fn current_limit(&self) -> Result<u64> {
         self.limit(&self.queue(StreamHandle::NULL)?.context)
     }
