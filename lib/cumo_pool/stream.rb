@@ -3,12 +3,23 @@
 module CumoPool
   # A CUDA stream, destroyed by #close or by the GC. It is ordered against the null stream.
   class Stream
-    def self.new(device: nil) = Native.new_stream(self, device)
+    # Streams have no allocator, so that none can be copied.
+    def self.new(...)
+      stream = Native.blank_stream(self)
+      stream.__send__(:initialize, ...)
+      stream
+    end
+
+    def initialize(device: nil)
+      Native.open_stream(self, device)
+    end
 
     def inspect
       "#<#{self.class} device #{device} #{format("0x%x", handle)}>"
     rescue ClosedError
       "#<#{self.class} device #{device} closed>"
+    rescue Error
+      "#<#{self.class} uninitialized>"
     end
   end
 end

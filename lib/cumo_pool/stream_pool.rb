@@ -15,12 +15,12 @@ module CumoPool
       @streams = Array.new(size) { Stream.new(device:) }.freeze
       @main = Stream.new(device:)
       @turn = -1
-      @lock = Mutex.new
     end
 
     def size = @streams.size
 
-    def next = @streams.fetch(@lock.synchronize { @turn = (@turn + 1) % size })
+    # Takes no lock, which a trap could not. Ruby switches no thread inside a sum of Integers.
+    def next = @streams.fetch((@turn += 1) % size)
 
     def [](index)
       raise TypeError, "index must be an Integer, not #{index.class}" unless index.is_a?(Integer)

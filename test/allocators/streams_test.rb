@@ -148,6 +148,85 @@ class StreamsTest < CumoPoolTest
     RUBY
   end
 
+  # Each queues a fill on a stream that then dies, and leaves its handle to the next.
+  { foreign: "fill.(old = driver.create_stream, 'o').free; driver.destroy_stream(old); heir = driver.create_stream",
+    collected: "old = nil; garbage { fill.(CumoPool::Stream.new.tap { old = _1.handle }, 'o').free }; GC.start; " \
+               "heir = CumoPool::Stream.new",
+    freed_late: "late = fill.(old = driver.create_stream, 'o'); driver.destroy_stream(old); " \
+                "kept = fill.(heir = driver.create_stream, '-'); late.free",
+    per_thread: "old = heir = 2; Thread.new { fill.(old, 'o').free }.join; sleep 0.1" }.each do |name, steps|
+    { pool: "CumoPool::Pool.new(kind: :device)", default_pool: "CumoPool",
+      cache: "CumoPool::Allocator.fixed(CumoPool::Allocator.direct(:device), min: 1, max: KIB, keep: 4)" }
+      .each do |subject, allocator|
+      define_method("test_without_stream_ids_the_heir_of_a_#{name}_stream_keeps_its_data_in_a_#{subject}") do
+        in_child(<<~RUBY, driver: :cuda11)
+          from = #{allocator}
+          fill = ->(stream, byte) { from.allocate(4, stream:).tap { driver.fill(_1.address, 4, byte.ord, stream:) } }
+          #{steps}
+          assert_equal old, heir.respond_to?(:handle) ? heir.handle : heir
+          buffer = Thread.new { fill.(heir, "n") }.value
+          driver.synchronize
+          assert_equal "nnnn", buffer.read
+        RUBY
+      end
+    end
+  end
+
+  def test_without_stream_ids_the_gems_own_streams_reuse_blocks_without_a_wait
+    scenario(<<~RUBY, driver: :cuda11)
+      [stream, stream.handle, stream].each { pool.allocate(KIB, stream: _1).free }
+      assert_equal [1, 0], [pool.stats[:driver_allocations], driver.calls(:cuCtxSynchronize)]
+    RUBY
+  end
+
+  { use_on: "other", record: "other", use_on_a_foreign_stream: "driver.create_stream" }.each do |name, slow|
+    define_method("test_#{name}_ahead_of_a_slow_stream_waits_while_other_threads_run") do
+      scenario(<<~RUBY)
+        slow, turns = #{slow}, 0
+        waits = -> { driver.calls(:cuEventSynchronize) }
+        thread = driver.stall(slow) do
+          runner = Thread.new do
+            200.times do
+              buffer = pool.allocate(256 * MIB)
+              driver.fill(buffer.address, 1, 1, stream: slow)
+              buffer.#{name[/record|use_on/]}(slow).free
+              turns += 1
+            end
+          end
+          Thread.pass while runner.alive? && waits.call.zero?
+          pool.allocate(KIB).free
+          assert_includes 1..8, turns
+          runner
+        end
+        thread.join
+        assert_operator driver.peak_bytes, :<=, 2 * GIB
+      RUBY
+    end
+  end
+
+  def test_a_subclass_of_stream_is_initialized
+    in_child(<<~RUBY)
+      class Named < CumoPool::Stream
+        attr_reader :name
+        def initialize(name, device: nil) = super(device:).then { @name = name }
+      end
+      stream = Named.new("copies", device: 1)
+      assert_equal ["copies", 1, 1], [stream.name, stream.synchronize.device, driver.live[:streams]]
+      forgetful = Class.new(CumoPool::Stream) { def initialize = nil }.new
+      assert_match(/super/, assert_raises(CumoPool::Error) { CumoPool.allocate(1, stream: forgetful) }.message)
+      assert_raises(TypeError) { stream.dup }
+    RUBY
+  end
+
+  def test_a_stream_pool_gives_streams_inside_a_trap
+    in_child(<<~RUBY)
+      streams, given = CumoPool::StreamPool.new(2), Queue.new
+      trap("USR1") { given << streams.next }
+      Process.kill("USR1", Process.pid)
+      assert_equal streams.to_a, [given.pop, streams.next]
+    RUBY
+  end
+
   def test_a_resize_that_moves_still_follows_a_foreign_stream
     scenario(<<~RUBY)
       foreign = driver.create_stream
@@ -200,5 +279,5 @@ class StreamsTest < CumoPoolTest
 
   private
 
-  def scenario(code) = in_child(PRELUDE + code, timeout: 60)
+  def scenario(code, **options) = in_child(PRELUDE + code, timeout: 60, **options)
 end

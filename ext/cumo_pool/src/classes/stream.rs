@@ -1,16 +1,16 @@
 //! `CumoPool::Stream`, and reading whatever names a stream.
 
-use crate::ruby::error::OrRaise;
+use crate::ruby::error::{self, OrRaise};
 use crate::ruby::{argument, gvl, process};
 use cumo_pool_core::allocator::Effort;
 use cumo_pool_core::base::StreamHandle;
 use cumo_pool_core::buffer::{Stream, StreamRef};
 use magnus::prelude::*;
 use magnus::{Error, Integer, RClass, RModule, Ruby, Value, function, method, typed_data::Obj};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 #[magnus::wrap(class = "CumoPool::Stream", free_immediately, frozen_shareable)]
-pub struct RubyStream(Arc<Stream>);
+pub struct RubyStream(OnceLock<Arc<Stream>>);
 
 /// Nil, a `Stream`, an Integer handle, or an object with `handle`.
 pub fn from_value(ruby: &Ruby, value: Value) -> Result<StreamRef, Error> {
@@ -20,7 +20,7 @@ pub fn from_value(ruby: &Ruby, value: Value) -> Result<StreamRef, Error> {
     let handle = if Integer::from_value(value).is_some() {
         value
     } else if let Ok(stream) = <&RubyStream>::try_convert(value) {
-        return Ok(StreamRef::Owned(stream.0.clone()));
+        return Ok(StreamRef::Owned(stream.get(ruby)?.clone()));
     } else if value.respond_to("handle", false)? {
         value.funcall("handle", ())?
     } else {
@@ -37,24 +37,34 @@ pub fn last_handle(ruby: &Ruby, value: Value) -> Result<Option<StreamHandle>, Er
 }
 
 impl RubyStream {
-    fn create(ruby: &Ruby, class: RClass, device: Value) -> Result<Obj<Self>, Error> {
+    fn blank(ruby: &Ruby, class: RClass) -> Obj<Self> {
+        ruby.obj_wrap_as(Self(OnceLock::new()), class)
+    }
+
+    fn open(ruby: &Ruby, this: &Self, device: Value) -> Result<(), Error> {
         let device = argument::device(ruby, device)?;
         let stream = process::runtime().and_then(|runtime| Stream::new(runtime.machine.driver()?, device));
-        Ok(ruby.obj_wrap_as(Self(Arc::new(stream.or_raise(ruby)?)), class))
+        let again = |_| Error::new(ruby.get_inner(&error::GENERAL), "the stream is already initialized");
+        this.0.set(Arc::new(stream.or_raise(ruby)?)).map_err(again)
+    }
+
+    fn get(&self, ruby: &Ruby) -> Result<&Arc<Stream>, Error> {
+        let blank = "the stream is not initialized: a subclass's initialize must call super";
+        self.0.get().ok_or_else(|| Error::new(ruby.get_inner(&error::GENERAL), blank))
     }
 
     fn handle(ruby: &Ruby, this: &Self) -> Result<usize, Error> {
-        this.0.handle().map(|handle| handle.0).or_raise(ruby)
+        this.get(ruby)?.handle().map(|handle| handle.0).or_raise(ruby)
     }
 
     fn synchronize(ruby: &Ruby, this: Obj<Self>) -> Result<Obj<Self>, Error> {
-        let stream = this.0.clone();
+        let stream = this.get(ruby)?.clone();
         gvl::without(|| stream.synchronize())?.or_raise(ruby).map(|()| this)
     }
 
     /// Its cached blocks could serve no other stream, so they go back too.
     fn close(ruby: &Ruby, this: &Self) -> Result<(), Error> {
-        let stream = this.0.clone();
+        let stream = this.get(ruby)?.clone();
         let Ok(handle) = stream.handle() else { return Ok(()) };
         let runtime = process::runtime().or_raise(ruby)?;
         gvl::without(|| {
@@ -68,10 +78,11 @@ impl RubyStream {
 
 pub fn init(ruby: &Ruby, gem: RModule, native: RModule) -> Result<(), Error> {
     let class = super::define_class::<RubyStream>(ruby, gem, "Stream")?;
-    native.define_singleton_method("new_stream", function!(RubyStream::create, 2))?;
+    native.define_singleton_method("blank_stream", function!(RubyStream::blank, 1))?;
+    native.define_singleton_method("open_stream", function!(RubyStream::open, 2))?;
     class.define_method("handle", method!(RubyStream::handle, 0))?;
-    class.define_method("device", method!(|this: &RubyStream| this.0.device(), 0))?;
+    class.define_method("device", method!(|ruby: &Ruby, this: &RubyStream| this.get(ruby).map(|it| it.device()), 0))?;
     class.define_method("synchronize", method!(RubyStream::synchronize, 0))?;
     class.define_method("close", method!(RubyStream::close, 0))?;
-    class.define_method("closed?", method!(|this: &RubyStream| this.0.is_closed(), 0))
+    class.define_method("closed?", method!(|ruby: &Ruby, this: &RubyStream| this.get(ruby).map(|it| it.is_closed()), 0))
 }

@@ -77,7 +77,7 @@ impl LiveBuffer {
         let open = self.uses.iter().filter(|(_, stream)| !stream.is_closed());
         let produced = self.produced.filter(|_| self.produced_elsewhere).map(Fence::at);
         let fences = open.map(|(context, stream)| Fence::after(context, stream)).chain(produced).collect();
-        quarantine.admit(self.allocator, self.block.address, fences);
+        quarantine.admit(self.allocator, &self.block, fences);
         Ok(())
     }
 }
@@ -290,7 +290,7 @@ impl Buffer {
                 let queue = if handle.is_null() {
                     Queue::null(driver.context_on(home.device)?)
                 } else {
-                    driver.queue(handle)?
+                    driver.named_queue(handle)?
                 };
                 work(live, queue, handle)
             })
@@ -311,6 +311,7 @@ impl Buffer {
             live.produced_elsewhere = queue != live.block.queue;
             Ok(())
         })
+        .map(|()| self.keep_pace())
     }
 
     /// Makes `stream`, or the host, wait for the last `record`; before any, for the
@@ -334,6 +335,14 @@ impl Buffer {
             }
             Ok(())
         })
+        .map(|()| self.keep_pace())
+    }
+
+    /// The calls that send a block to the quarantine wait for room there, because a free may come from the GC.
+    fn keep_pace(&self) {
+        if self.kind().is_cuda() {
+            self.quarantine.wait_for_room();
+        }
     }
 
     /// Returns whether this call freed it. A child leaves its parent's block alone.

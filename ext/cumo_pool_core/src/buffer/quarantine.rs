@@ -1,8 +1,9 @@
 //! Freed blocks that other streams may still be using.
 
 use super::StreamRef;
-use crate::allocator::{Allocator, Effort};
-use crate::base::sync::{AtomicBool, Mutex};
+use crate::allocator::{Allocator, Block, Effort};
+use crate::base::size::MIB;
+use crate::base::sync::{AtomicBool, AtomicU64, Mutex};
 use crate::base::{Context, Error, Owner};
 use crate::driver::{Driver, Event};
 use std::collections::VecDeque;
@@ -12,6 +13,10 @@ use std::sync::atomic::Ordering::Relaxed;
 /// A poll stops after this many blocks that are not ready, and the next one starts behind
 /// them. So a long queue on a slow stream neither slows each allocation nor hides other blocks.
 const POLL_MISSES: usize = 8;
+
+/// A program that runs ahead of a stream waits once this much is held for it. Half of it is still
+/// enough queued work to keep the stream busy.
+const MOST_BYTES: u64 = 512 * MIB;
 
 /// The point in a context that a block waits for. Without an event, because making one
 /// failed, that is the end of all its work.
@@ -41,6 +46,9 @@ impl Fence {
 struct Held {
     allocator: Arc<dyn Allocator>,
     address: u64,
+    size: u64,
+    /// The order of admission.
+    turn: u64,
     fences: Vec<Fence>,
 }
 
@@ -48,6 +56,8 @@ struct Held {
 pub struct Quarantine {
     /// While it is false, a poll takes no lock.
     occupied: AtomicBool,
+    bytes: AtomicU64,
+    turns: AtomicU64,
     /// Held during a sweep, so that a drain also waits for the block in another thread's hands.
     sweeping: Mutex<()>,
     /// Never held during a driver call: a free from the GC must get it at once.
@@ -56,8 +66,10 @@ pub struct Quarantine {
 
 impl Quarantine {
     /// Frees a buffer's block once every fence is passed.
-    pub(super) fn admit(&self, allocator: Arc<dyn Allocator>, address: u64, fences: Vec<Fence>) {
-        self.keep(Held { allocator, address, fences });
+    pub(super) fn admit(&self, allocator: Arc<dyn Allocator>, block: &Block, fences: Vec<Fence>) {
+        let (Block { address, size, .. }, turn) = (*block, self.turns.fetch_add(1, Relaxed));
+        self.bytes.fetch_add(size, Relaxed);
+        self.keep(Held { allocator, address, size, turn, fences });
         self.poll(Effort::Grow);
     }
 
@@ -73,25 +85,42 @@ impl Quarantine {
         if self.occupied.load(Relaxed)
             && let Some(_alone) = self.sweeping.try_lock()
         {
-            self.sweep(effort.min(Effort::Grow), POLL_MISSES);
+            self.sweep(effort.min(Effort::Grow), POLL_MISSES, 0);
         }
     }
 
     /// Waits for the streams and frees every block.
     pub fn drain(&self) {
         let _alone = self.sweeping.lock();
-        self.sweep(Effort::Reclaim, usize::MAX);
+        self.sweep(Effort::Reclaim, usize::MAX, 0);
     }
 
+    /// If too much is held, waits for the oldest blocks and frees them.
+    pub(super) fn wait_for_room(&self) {
+        let is_full = || self.bytes.load(Relaxed) > MOST_BYTES;
+        if !is_full() {
+            return;
+        }
+        let _alone = self.sweeping.lock();
+        // What is ready goes first, so that nobody waits for a slow stream without need.
+        self.sweep(Effort::Grow, usize::MAX, 0);
+        if is_full() {
+            self.held.lock().make_contiguous().sort_unstable_by_key(|block| block.turn);
+            self.sweep(Effort::Reclaim, usize::MAX, MOST_BYTES / 2);
+        }
+    }
+
+    /// Stops early once only `enough` bytes are held.
     #[cold]
-    fn sweep(&self, effort: Effort, mut misses: usize) {
+    fn sweep(&self, effort: Effort, mut misses: usize, enough: u64) {
         let count = self.held.lock().len();
-        for _ in 0..count {
+        for _ in (0..count).take_while(|_| self.bytes.load(Relaxed) > enough) {
             let Some(mut block) = self.held.lock().pop_front() else { break };
             block.fences.retain(|fence| !fence.is_passed(effort));
             if block.fences.is_empty() && (effort > Effort::Cached || !block.allocator.free_would_wait(block.address)) {
                 // Whoever freed the buffer has moved on. A source retries what it could not release.
                 _ = block.allocator.free(block.address, Owner::Buffer);
+                self.bytes.fetch_sub(block.size, Relaxed);
                 continue;
             }
             self.keep(block);
