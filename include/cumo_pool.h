@@ -21,7 +21,7 @@ extern "C" {
 #endif
 
 /* Later versions only add to the end of the table. */
-#define CUMO_POOL_API_VERSION 1
+#define CUMO_POOL_API_VERSION 2
 
 /* Names a pool. No name is given twice, so one that was finalised is an error to use, and no worse.
  * Zero names none. */
@@ -46,12 +46,17 @@ enum {
     CUMO_POOL_INTERNAL_ERROR = 8
 };
 
-/* The same type as cudaStream_t and CUstream. NULL is the null stream. */
+/* The same type as cudaStream_t and CUstream. NULL is the null stream. In a file built with
+ * per-thread default streams, NULL and "the null stream" below mean the calling thread's own. */
 typedef struct CUstream_st *cumo_pool_stream;
 
 typedef struct cumo_pool_api {
     /* The gem's, which may be later than this header's. */
     uint32_t version;
+#ifdef CUDA_API_PER_THREAD_DEFAULT_STREAM
+    /* Such a file sees a second set of functions, through the same pointer. */
+    void *legacy_functions[64];
+#endif
 
     /* Makes a pool on the calling thread's device. A max_size of 0 leaves only the device's limit.
      * With 0 streams it has none, and its main stream is the null stream. */

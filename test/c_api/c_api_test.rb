@@ -38,7 +38,26 @@ class CApiTest < CumoPoolTest
   end
 
   def test_an_extension_for_a_later_version_fails_to_load
-    assert_match(/version 2 of the C API/, assert_raises(LoadError) { CumoPool.send(:c_api, 2) }.message)
+    assert_match(/version 3 of the C API/, assert_raises(LoadError) { CumoPool.send(:c_api, 3) }.message)
+  end
+
+  def test_null_is_the_threads_own_stream_in_a_file_built_with_per_thread_streams
+    source = "#define CUDA_API_PER_THREAD_DEFAULT_STREAM\n#{File.read(File.join(__dir__, "probe.c"))}"
+    in_child(<<~RUBY, features: [TestSupport::Extension.build("probe", source)])
+      pool, own_stream = Probe.start(Probe::DEVICE, 0, 0, 0), 2
+      [-> { Probe.malloc(pool, KIB) }, -> { Probe.calloc(pool, 1, KIB) }, -> { Probe.realloc(pool, 0, KIB) },
+       -> { Probe.allocate(pool, KIB, 0).first }, -> { Probe.realloc(pool, Probe.malloc(pool, 1), 64 * MIB) }].each do |take|
+        block = take.call
+        driver.fill(block, 4, "o".ord, stream: own_stream)
+        size = Probe.find_block(pool, block).last
+        Probe.free(pool, block)
+        other = Thread.new { Probe.malloc(pool, size).tap { driver.fill(_1, 4, "n".ord, stream: own_stream) } }.value
+        driver.synchronize
+        assert_equal ["nnnn", block], [driver.read(other, 4), Probe.allocate(pool, size, own_stream).first]
+      end
+      legacy = Probe.allocate(pool, KIB, 1).first.tap { Probe.free(pool, _1) }
+      assert_equal legacy, Thread.new { Probe.allocate(pool, KIB, 1).first }.value
+    RUBY
   end
 
   { DEFAULT: nil, MANAGED: :managed, DEVICE: :device, PINNED: :pinned, HOST: nil }.each do |name, kind|

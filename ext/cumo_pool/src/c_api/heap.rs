@@ -2,7 +2,7 @@
 
 use super::Id;
 use super::outcome::{Failure, Outcome, Status};
-use crate::allocate::{self, Caller, Origin, ladder};
+use crate::allocate::{self, Caller, Origin};
 use crate::observe;
 use crate::ruby::process;
 use cumo_pool_core::allocator::{Allocator, Block, Request, Shared};
@@ -42,6 +42,8 @@ pub struct Heap {
     runtime: &'static Runtime,
     /// Nothing for the default pool.
     own: Option<Arc<NativePool>>,
+    /// What the caller means by NULL.
+    default_stream: StreamHandle,
 }
 
 fn unknown_pool(id: Id) -> Failure {
@@ -58,7 +60,7 @@ impl Heap {
         }
         let runtime = process::runtime()?;
         let options = PoolOptions { initial_size, limit: Some(max_size).filter(|&size| size > 0) };
-        let pool = ladder::climb(Caller::Native, Origin::Chosen, &|runtime, _| runtime.new_pool(kind, None, options))?;
+        let pool = allocate::new_pool(Caller::Native, kind, None, options)?;
         let stream = || Stream::new(runtime.machine.driver()?, None);
         let main = (streams > 0).then(stream).transpose()?;
         let streams = (0..streams).map(|_| stream()).collect::<CoreResult<_>>()?;
@@ -69,7 +71,7 @@ impl Heap {
 
     /// The pool's own lock decides a race with an allocation, and the table's one with another close.
     pub fn close(id: Id) -> Outcome<()> {
-        let Self { runtime, own } = Self::find(id)?;
+        let Self { runtime, own, .. } = Self::find(id)?;
         let own = own.ok_or_else(|| Failure::argument("pool is the default one, which cannot be finalised".into()))?;
         let released = runtime.caches.close(&own.pool);
         if !own.pool.is_closed() {
@@ -81,7 +83,13 @@ impl Heap {
 
     pub fn find(id: Id) -> Outcome<Self> {
         let own = (id != DEFAULT).then(|| open_pools().read().get(&id).cloned().ok_or_else(|| unknown_pool(id)));
-        Ok(Self { own: own.transpose()?, runtime: process::runtime()? })
+        Ok(Self { own: own.transpose()?, runtime: process::runtime()?, default_stream: StreamHandle::NULL })
+    }
+
+    /// For a caller that may have been built with per-thread default streams.
+    pub fn find_for(id: Id, per_thread: bool) -> Outcome<Self> {
+        let default_stream = if per_thread { StreamHandle::PER_THREAD } else { StreamHandle::NULL };
+        Ok(Self { default_stream, ..Self::find(id)? })
     }
 
     fn origin(&self) -> Origin {
@@ -93,14 +101,16 @@ impl Heap {
     }
 
     pub fn allocate(&self, size: u64, stream: usize) -> Outcome<Block> {
-        let request = Request::new(size.max(1), Owner::Native).on(StreamHandle(stream));
+        let stream = if stream == 0 { self.default_stream } else { StreamHandle(stream) };
+        let request = Request::new(size.max(1), Owner::Native).on(stream);
         let chosen = self.own.as_ref().map(|own| own.pool.clone() as Shared);
         Ok(allocate::block(Caller::Native, self.origin(), request, |runtime, request| {
             runtime.allocate(chosen.as_ref(), request)
         })?)
     }
 
-    /// A new block of the null stream, which is given back if `fill` fails.
+    /// A new block of the default stream, which is given back if `fill` fails. The null stream orders the
+    /// fill after either default stream's work.
     fn allocate_and(&self, size: u64, fill: impl FnOnce(Place) -> CoreResult<()>) -> Outcome<u64> {
         let block = self.allocate(size, 0)?;
         fill(Place { block: &block, stream: &StreamRef::NULL, offset: 0 }).inspect_err(|_| _ = self.release(&block))?;

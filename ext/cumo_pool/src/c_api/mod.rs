@@ -9,7 +9,7 @@ use magnus::{Error, RModule, function};
 use outcome::{Failure, Outcome, Status};
 use std::ffi::{c_char, c_int};
 
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 type Id = u64;
 /// A pointer that is never followed here.
@@ -37,23 +37,40 @@ struct FunctionTable {
     last_error: extern "C" fn() -> *const c_char,
 }
 
-static TABLE: FunctionTable = FunctionTable {
-    version: VERSION,
-    initialize,
-    finalize,
-    malloc,
-    calloc,
-    realloc,
-    free,
-    allocate,
-    deallocate,
-    find_block,
-    next_stream,
-    stream_at,
-    main_stream,
-    last_status: outcome::last_status,
-    last_error: outcome::last_error,
-};
+const fn table<const PER_THREAD: bool>() -> FunctionTable {
+    FunctionTable {
+        version: VERSION,
+        initialize,
+        finalize,
+        malloc: malloc::<PER_THREAD>,
+        calloc: calloc::<PER_THREAD>,
+        realloc: realloc::<PER_THREAD>,
+        free,
+        allocate: allocate::<PER_THREAD>,
+        deallocate,
+        find_block,
+        next_stream,
+        stream_at,
+        main_stream,
+        last_status: outcome::last_status,
+        last_error: outcome::last_error,
+    }
+}
+
+/// Where the second table starts, in words. The header skips as many for a file that is built with per-thread
+/// default streams, so files of both kinds can share one pointer.
+const PER_THREAD_OFFSET: usize = 64;
+const ROOM_TO_GROW: usize = PER_THREAD_OFFSET - size_of::<FunctionTable>() / size_of::<usize>();
+
+#[repr(C)]
+struct FunctionTables {
+    legacy: FunctionTable,
+    room_to_grow: [usize; ROOM_TO_GROW],
+    per_thread: FunctionTable,
+}
+
+static TABLES: FunctionTables =
+    FunctionTables { legacy: table::<false>(), room_to_grow: [0; ROOM_TO_GROW], per_thread: table::<true>() };
 
 fn status(call: impl FnOnce() -> Outcome<()>) -> Status {
     outcome::record(call);
@@ -85,17 +102,17 @@ extern "C" fn finalize(id: Id) -> Status {
     status(|| Heap::close(id))
 }
 
-extern "C" fn malloc(id: Id, size: usize) -> Address {
-    pointer(|| Ok(Heap::find(id)?.allocate(size as u64, 0)?.address))
+extern "C" fn malloc<const PER_THREAD: bool>(id: Id, size: usize) -> Address {
+    pointer(|| Ok(Heap::find_for(id, PER_THREAD)?.allocate(size as u64, 0)?.address))
 }
 
-extern "C" fn calloc(id: Id, count: usize, size: usize) -> Address {
+extern "C" fn calloc<const PER_THREAD: bool>(id: Id, count: usize, size: usize) -> Address {
     let overflow = || Failure::argument(format!("count * size overflows: {count} * {size}"));
-    pointer(|| Heap::find(id)?.allocate_zeroed(count.checked_mul(size).ok_or_else(overflow)? as u64))
+    pointer(|| Heap::find_for(id, PER_THREAD)?.allocate_zeroed(count.checked_mul(size).ok_or_else(overflow)? as u64))
 }
 
-extern "C" fn realloc(id: Id, block: Address, size: usize) -> Address {
-    pointer(|| match (Heap::find(id)?, block, size) {
+extern "C" fn realloc<const PER_THREAD: bool>(id: Id, block: Address, size: usize) -> Address {
+    pointer(|| match (Heap::find_for(id, PER_THREAD)?, block, size) {
         (heap, 0, _) => Ok(heap.allocate(size as u64, 0)?.address),
         (heap, _, 0) => heap.free(block as u64, None).map(|()| 0),
         (heap, _, _) => heap.resize(block as u64, size as u64),
@@ -106,11 +123,11 @@ extern "C" fn free(id: Id, block: Address) -> Status {
     status(|| Heap::find(id)?.free(block as u64, None))
 }
 
-extern "C" fn allocate(id: Id, size: Out<usize>, stream: Address) -> Address {
+extern "C" fn allocate<const PER_THREAD: bool>(id: Id, size: Out<usize>, stream: Address) -> Address {
     pointer(|| {
         let size = given("size", size)?;
         let wanted = std::mem::take(size) as u64;
-        let block = Heap::find(id)?.allocate(wanted, stream)?;
+        let block = Heap::find_for(id, PER_THREAD)?.allocate(wanted, stream)?;
         *size = block.size as usize;
         Ok(block.address)
     })
@@ -143,5 +160,5 @@ extern "C" fn main_stream(id: Id, stream: Out<Address>) -> Status {
 }
 
 pub fn init(native: RModule) -> Result<(), Error> {
-    native.define_singleton_method("c_api", function!(|| (&raw const TABLE as usize, VERSION), 0))
+    native.define_singleton_method("c_api", function!(|| (&raw const TABLES as usize, VERSION), 0))
 }
