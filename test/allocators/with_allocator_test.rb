@@ -36,6 +36,37 @@ class WithAllocatorTest < CumoPoolTest
     assert_equal [0, 1, 1, nil], ((fibers * 2).map { _1.resume.then { giver } })
   end
 
+  def test_the_scope_of_an_abandoned_fiber_lasts_until_that_is_collected
+    in_child(<<~RUBY, driver: :host)
+      outer, inner = Array.new(2) { CumoPool::Pool.new(kind: :host) }
+      CumoPool.with_allocator(outer) do
+        kept = []
+        garbage { kept << Enumerator.new { |out| CumoPool.with_allocator(inner) { out << 1 } }.tap(&:next) }
+        GC.start
+        assert inner.owns?(CumoPool.allocate(1))
+        kept.clear
+        GC.start
+        assert outer.owns?(CumoPool.allocate(1))
+      end
+      assert_equal [false, false], [outer, inner].map { _1.owns?(CumoPool.allocate(1)) }
+    RUBY
+  end
+
+  def test_a_pool_that_cumo_keeps_a_block_of_says_so_when_closed
+    in_child(<<~RUBY, cumo: true)
+      [->(pool) { pool }, ->(pool) { CumoPool::Allocator.tree(pool, max_bytes: MIB, threshold: 0) }].each do |wrap|
+        pool = CumoPool::Pool.new(kind: :managed)
+        buffer = pool.allocate(MIB)
+        refute_match(/Cumo/, assert_raises(CumoPool::Error) { pool.close }.message)
+        workspace = CumoPool.with_allocator(wrap.(pool)) { Cumo::UInt8.new(KIB).allocate_unreported }
+        message = assert_raises(CumoPool::Error) { pool.close }.message
+        assert_match(/2 still hold.*Cumo holds 1 of them \\(1024 bytes\\).*cuSOLVER.*before with_allocator/, message)
+        [buffer, workspace].each(&:free)
+        pool.close
+      end
+    RUBY
+  end
+
   def test_a_named_allocator_is_not_redirected
     assert @pools[1].owns?(CumoPool.with_allocator(@pools[0]) { @pools[1].allocate(1) })
   end

@@ -2,6 +2,9 @@
 //!
 //! The choice lives on the Ruby thread object, because Ruby threads may share a native
 //! one. It is an Array of the open choices, innermost last.
+//!
+//! Ruby never unwinds an abandoned fiber. So a choice is kept open by an object that only its fiber's
+//! stack refers to, and ends at the latest when that is collected.
 
 use crate::ruby::error::OrRaise;
 use crate::ruby::process;
@@ -9,13 +12,25 @@ use cumo_pool_core::allocator::Shared;
 use cumo_pool_core::base::Kind;
 use cumo_pool_core::source::Backend;
 use magnus::prelude::*;
-use magnus::rb_sys::AsRawValue;
 use magnus::value::LazyId;
 use magnus::{Error, RArray, Ruby, Value};
+use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 #[magnus::wrap(class = "CumoPool::Native::Choice", free_immediately)]
-pub struct Choice(Shared);
+pub struct Choice(Weak<OpenChoice>);
+
+#[magnus::wrap(class = "CumoPool::Native::ChoiceHolder", free_immediately)]
+pub struct ChoiceHolder(Cell<Option<Arc<OpenChoice>>>);
+
+struct OpenChoice(Shared);
+
+impl Drop for OpenChoice {
+    fn drop(&mut self) {
+        OPEN_CHOICES.fetch_sub(1, Relaxed);
+    }
+}
 
 /// Over all threads. Each one sees its own choices counted, which is all that it needs.
 static OPEN_CHOICES: AtomicUsize = AtomicUsize::new(0);
@@ -31,7 +46,13 @@ pub fn current(ruby: &Ruby) -> Option<Shared> {
 
 #[cold]
 fn innermost(ruby: &Ruby) -> Option<Shared> {
-    choices(ruby)?.entry::<&Choice>(-1).ok().map(|choice| choice.0.clone())
+    let stack = choices(ruby)?;
+    (0..stack.len() as isize).rev().find_map(|index| allocator_at(stack, index))
+}
+
+/// Nothing if that choice has ended.
+fn allocator_at(stack: RArray, index: isize) -> Option<Shared> {
+    stack.entry::<&Choice>(index).ok()?.0.upgrade().map(|open| open.0.clone())
 }
 
 fn choices(ruby: &Ruby) -> Option<RArray> {
@@ -50,15 +71,17 @@ fn check_kinds(ruby: &Ruby, allocator: &Shared) -> Result<(), Error> {
 /// Nothing outside the yield checks for interrupts, so no exit can skip the clean-up.
 pub fn with_allocator(ruby: &Ruby, allocator: Shared) -> Result<Value, Error> {
     check_kinds(ruby, &allocator)?;
-    let (stack, choice) = (choices(ruby).unwrap_or_else(|| ruby.ary_new()), ruby.obj_wrap(Choice(allocator)));
+    let stack = choices(ruby).unwrap_or_else(|| ruby.ary_new());
     ruby.thread_current().ivar_set(*CHOICES, stack)?;
-    stack.push(choice)?;
     OPEN_CHOICES.fetch_add(1, Relaxed);
+    let open = Arc::new(OpenChoice(allocator));
+    stack.push(ruby.obj_wrap(Choice(Arc::downgrade(&open))))?;
+    let holder = ruby.obj_wrap(ChoiceHolder(Cell::new(Some(open))));
     let outcome = ruby.yield_values(());
-    OPEN_CHOICES.fetch_sub(1, Relaxed);
+    // Keeps the object itself on this stack until here, and not just a pointer to its data.
+    std::hint::black_box(&holder).0.take();
     // Fibers can leave their choices in any order.
-    let is_ours = |&index: &isize| stack.entry::<Value>(index).is_ok_and(|entry| entry.as_raw() == choice.as_raw());
-    if let Some(index) = (0..stack.len() as isize).rev().find(is_ours) {
+    for index in (0..stack.len() as isize).rev().filter(|&index| allocator_at(stack, index).is_none()) {
         stack.delete_at::<Value>(index)?;
     }
     outcome

@@ -1,11 +1,11 @@
 //! The native half of `CumoPool::Allocator` and `CumoPool::Pool`.
 
 use super::{define_class, memory_pool, stream};
-use crate::allocate::{Caller, Origin, ladder, route};
-use crate::ruby::error::OrRaise;
+use crate::allocate::{self, Caller, route};
+use crate::ruby::error::{self, OrRaise};
 use crate::ruby::{argument, gvl, hash, process};
 use cumo_pool_core::allocator::{Effort, Meter, Shared};
-use cumo_pool_core::base::{Kind, Limit};
+use cumo_pool_core::base::{Error as CoreError, Kind, Limit};
 use cumo_pool_core::pool::{Pool, PoolOptions};
 use magnus::prelude::*;
 use magnus::{Error, RHash, RModule, Ruby, Value, function, method};
@@ -43,10 +43,8 @@ impl RubyAllocator {
                 process::runtime().and_then(|runtime| runtime.machine.total(kind, device)).or_raise(ruby)?,
             )),
         };
-        let options = PoolOptions { initial_size, limit };
-        let pool =
-            ladder::climb(Caller::Buffer(ruby), Origin::Chosen, &|runtime, _| runtime.new_pool(kind, device, options))
-                .or_raise(ruby)?;
+        let pool = allocate::new_pool(Caller::Buffer(ruby), kind, device, PoolOptions { initial_size, limit })
+            .or_raise(ruby)?;
         Ok(Self { pool: Some(pool.clone()), ..Self::new(pool) })
     }
 
@@ -83,8 +81,29 @@ impl RubyAllocator {
 
     fn close(ruby: &Ruby, this: &Self) -> Result<(), Error> {
         let pool = this.pool(ruby)?;
-        gvl::without(|| process::runtime()?.caches.close(pool))?.or_raise(ruby)
+        let closed = gvl::without(|| process::runtime()?.caches.close(pool))?;
+        if let Err(in_use @ CoreError::InUse { .. }) = &closed
+            && let Some(cure) = held_by_cumo(pool)
+        {
+            return Err(Error::new(ruby.get_inner(&error::GENERAL), format!("{in_use}. {cure}")));
+        }
+        closed.or_raise(ruby)
     }
+}
+
+/// What to do about the blocks of `pool` that Cumo holds, if there are any.
+fn held_by_cumo(pool: &Pool) -> Option<String> {
+    let addresses = process::started()?.routed_addresses();
+    let sizes: Vec<_> = addresses.into_iter().filter_map(|at| pool.block_around(at)).map(|(it, _)| it.size).collect();
+    (!sizes.is_empty()).then(|| {
+        format!(
+            "Cumo holds {} of them ({} bytes), taken inside with_allocator. Free those arrays, or drop them and run \
+             GC.start. What remains is a workspace that Cumo keeps until exit, as cuSOLVER's: make the first such \
+             call before with_allocator, or leave the pool open and call free_all_blocks",
+            sizes.len(),
+            sizes.iter().sum::<u64>(),
+        )
+    })
 }
 
 fn with_allocator(ruby: &Ruby, chosen: &RubyAllocator) -> Result<Value, Error> {
@@ -93,6 +112,7 @@ fn with_allocator(ruby: &Ruby, chosen: &RubyAllocator) -> Result<Value, Error> {
 
 pub fn init(ruby: &Ruby, native: RModule) -> Result<(), Error> {
     define_class::<route::Choice>(ruby, native, "Choice")?;
+    define_class::<route::ChoiceHolder>(ruby, native, "ChoiceHolder")?;
     let class = define_class::<RubyAllocator>(ruby, native, "Allocator")?;
     native.define_singleton_method("new_pool", function!(RubyAllocator::new_pool, 4))?;
     native.define_singleton_method("with_allocator", function!(with_allocator, 1))?;
