@@ -9,7 +9,7 @@ class WaitingTest < CumoPoolTest
   # Runs `work` on a thread until it waits for a stalled kernel, yields that thread, and lets it finish. If the
   # waiting thread kept the GVL, or a lock that the block needs, the child would hang.
   BEHIND_A_KERNEL = <<~RUBY.gsub("\n", "; ")
-    def behind_a_kernel(work, stream: driver.create_stream)
+    def behind_a_kernel(work, stream: driver.create_stream(blocking: true))
       driver.fill(driver.allocate(KIB), KIB, 1, stream:)
       waits = -> { driver.calls(:cuCtxSynchronize) + driver.calls(:cuStreamSynchronize) }
       before = waits.call

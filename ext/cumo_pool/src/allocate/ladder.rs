@@ -60,7 +60,9 @@ pub fn climb<T>(caller: Caller, origin: Origin, attempt: &Attempt<T>) -> Result<
 impl<T> Ladder<'_, T> {
     fn steps(&self) -> Ending<T> {
         stop_if_done!(self.steps_in_core());
-        self.caller.collecting(|ruby| self.steps_in_ruby(ruby), || self.steps_in_core())
+        stop_if_done!(self.caller.collecting(|ruby| self.steps_in_ruby(ruby), || self.steps_in_core()));
+        // 7. Take the default limit's headroom.
+        self.try_at(Effort::Headroom)
     }
 
     /// These follow each collection too, because what it freed may sit in any cache.

@@ -9,9 +9,12 @@ mod idle;
 #[forbid(unsafe_code)]
 pub mod ladder;
 #[forbid(unsafe_code)]
+mod new_pool;
+#[forbid(unsafe_code)]
 pub mod route;
 
 pub use caller::{Caller, Origin, Setback};
+pub use new_pool::new_pool;
 
 use crate::ruby::process;
 use crate::{gc, observe};

@@ -6,6 +6,8 @@ mod buffer;
 #[forbid(unsafe_code)]
 mod building_blocks;
 #[forbid(unsafe_code)]
+mod limits;
+#[forbid(unsafe_code)]
 mod memory_pool;
 mod replay;
 #[forbid(unsafe_code)]
@@ -17,6 +19,7 @@ use magnus::{Error, Module, RClass, RModule, Ruby, TypedData};
 
 pub fn init(ruby: &Ruby, gem: RModule, native: RModule) -> Result<(), Error> {
     memory_pool::init(native)?;
+    limits::init(native)?;
     stream::init(ruby, gem, native)?;
     allocator::init(ruby, native)?;
     buffer::init(ruby, gem, native)?;

@@ -11,6 +11,8 @@ pub enum Effort {
     Grow,
     /// Also give up what it caches, and take holes from other streams.
     Reclaim,
+    /// Also take the default limit's headroom: the last try before the error.
+    Headroom,
 }
 
 impl Effort {
@@ -30,7 +32,7 @@ pub struct Request {
 }
 
 impl Request {
-    /// A request on the null stream, at full effort.
+    /// A request on the null stream, at every effort but the last.
     pub fn new(size: u64, owner: Owner) -> Self {
         Self { size, stream: StreamHandle::NULL, owner, effort: Effort::Reclaim, for_host: false }
     }

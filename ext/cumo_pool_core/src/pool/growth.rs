@@ -55,6 +55,9 @@ impl Pool {
         if let Some(address) = self.reuse(need, |arena| arena.allocate_thoroughly(need.size, need.class, need.owner))? {
             return Ok(address);
         }
+        if need.effort == Effort::Headroom {
+            self.source.yield_headroom(need.size, &need.queue.context);
+        }
         let limit = self.tightest_limit(need.queue)?;
         if need.size > limit.min(MAX_BLOCK) {
             // Nothing can help, so the cache stays as it is.
@@ -222,7 +225,7 @@ impl Pool {
     }
 
     fn tightest_limit(&self, queue: &Queue) -> Result<u64> {
-        Ok(self.source.limit(&queue.context)?.min(self.limit.unwrap_or(u64::MAX)))
+        Ok(self.source.ceiling(&queue.context)?.min(self.limit.unwrap_or(u64::MAX)))
     }
 
     fn over_limit(&self, size: u64, queue: &Queue, limit: u64) -> Error {

@@ -93,6 +93,11 @@ impl Runtime {
         Ok(block)
     }
 
+    /// The addresses of Cumo's blocks that are not from the default pools.
+    pub fn routed_addresses(&self) -> Vec<u64> {
+        self.routed.lock().keys().copied().collect()
+    }
+
     /// Returns one of Cumo's blocks to whoever gave it, whatever the switch or the device is by now.
     pub fn free_array(&self, address: u64) -> Result<()> {
         let size = match self.defaults.free(address, Owner::Cumo) {
