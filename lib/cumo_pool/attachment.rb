@@ -6,15 +6,25 @@ module CumoPool
     # Before this version, Cumo frees by the state of its switch, not by who allocated.
     FREES_BY_OWNER = [0, 5, 6].freeze
 
-    # The only values that turn Cumo's own pool off.
-    CUMO_OFF = %w[OFF 0 NO].freeze
+    # The values of CUMO_MEMORY_POOL that turn Cumo's own pool off. From this version it takes more of them.
+    IGNORES_CASE = [0, 10].freeze
+    OLD_OFF = /\A(OFF|0|NO)\z/
+    NEW_OFF = /\A(off|0|no|false)\z/i
+
+    CUMO_MODULE = /\ACumo(::|\z)/
+    # A class may have its own idea of +name+.
+    MODULE_NAME = Module.instance_method(:name)
 
     class << self
       # Why Cumo is on its own pool, if attaching was tried and failed.
       attr_reader :failure
 
+      # Cumo loads its library by require_relative, which no hook sees, and the library sets Cumo's switch
+      # last of all. So watch for the module body that comes next: Cumo's own.
       def start
-        attach if cumo_loaded?
+        return attach if cumo_loaded?
+
+        watch(:class) { |event| CUMO_MODULE.match?(MODULE_NAME.bind_call(event.self)) }
       end
 
       def attached?
@@ -22,55 +32,65 @@ module CumoPool
         @attached == true
       end
 
-      # Cumo's library is defining its methods, and sets its switch only afterwards. It is loaded by
-      # require_relative, which no hook sees, so watch for the next module body: Cumo's own. Another
-      # loader may have none. Watching its return costs Ruby its call caches, so only then.
+      # Cumo's library is defining its methods. A loader other than Cumo's may open no module afterwards.
+      # Watching for its return costs Ruby its call caches, so only then.
       def expect_cumo
-        return if @tried || @watch
-
-        by_cumo = caller_locations.any? { _1.path&.end_with?("/cumo.rb") }
-        @watch = TracePoint.new(by_cumo ? :class : :c_return) { attach if cumo_loaded? }
-        @watch.enable
+        watch(:c_return) { true } unless @tried || caller_locations.any? { _1.path&.end_with?("/cumo.rb") }
       end
 
       private
 
       def pool = Cumo::CUDA::MemoryPool
 
-      # Ruby lists a library once its Init function has returned.
-      def cumo_loaded? = pool.singleton_methods(false).any? && $LOADED_FEATURES.any? { _1.end_with?("/cumo.so") }
+      def watch(kind, &wanted)
+        @watch&.disable
+        @watch = TracePoint.new(kind) { |event| attach(just_loaded: true) if wanted.call(event) && cumo_loaded? }
+        @watch.enable
+      end
 
-      def attach
+      # Ruby lists a library once its Init function has returned. Naming Cumo any sooner could autoload it.
+      def cumo_loaded?
+        return false unless Object.const_defined?(:Cumo) && $LOADED_FEATURES.any? { _1.end_with?("/cumo.so") }
+
+        defined?(Cumo::CUDA::MemoryPool) && pool.singleton_methods(false).any?
+      end
+
+      def cumo_version = Cumo.const_defined?(:VERSION, false) ? Cumo.const_get(:VERSION) : "0"
+      def cumo_before?(version) = (cumo_version.split(".").map(&:to_i) <=> version) == -1
+
+      def attach(just_loaded: false)
         return if @tried
 
         # Half attached, Cumo's own `enable` could switch its pool on over ours.
         Thread.handle_interrupt(Object => :never) do
           @tried = true
           @watch&.disable
-          @failure = (live_blocks_problem || take_over).freeze
+          CumoNamespace.declare
+          @failure = (live_blocks_problem || take_over(just_loaded)).freeze
           @attached = @failure.nil?
         end
         warn "cumo_pool: Cumo stays on its own pool, because #{@failure}" if @failure
       end
 
       def live_blocks_problem
-        version = Cumo.const_defined?(:VERSION, false) ? Cumo.const_get(:VERSION) : "0"
-        return unless (version.split(".").map(&:to_i) <=> FREES_BY_OWNER) == -1 && pool.used_bytes.positive?
+        return unless cumo_before?(FREES_BY_OWNER) && pool.used_bytes.positive?
 
-        "Cumo #{version} cannot hand over arrays that already exist; require cumo_pool before making any"
+        "Cumo #{cumo_version} cannot hand over arrays that already exist; require cumo_pool before making any"
       end
 
-      def take_over
+      def take_over(just_loaded)
         was_on = pool.disable
         if (failure = Native.rebind)
           pool.enable if was_on
           return failure
         end
         # A difference from its default is the program's own choice, made before the gem came.
-        Native.switch(was_on) if was_on == CUMO_OFF.include?(ENV.fetch("CUMO_MEMORY_POOL", nil))
+        Native.switch(was_on) unless just_loaded || was_on == on_by_default?
         uncover_methods
         nil
       end
+
+      def on_by_default? = !(cumo_before?(IGNORES_CASE) ? OLD_OFF : NEW_OFF).match?(ENV.fetch("CUMO_MEMORY_POOL", "").b)
 
       def uncover_methods
         methods = pool.singleton_class

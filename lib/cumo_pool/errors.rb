@@ -1,13 +1,6 @@
 # frozen_string_literal: true
 
-module Cumo
-  module CUDA
-    # Cumo declares both too, and fails to load if their superclass differs.
-    class OutOfMemoryError < StandardError; end
-    class RuntimeError < StandardError; end
-  end
-end
-
+# The errors. None needs a Cumo constant.
 module CumoPool
   class Error < StandardError; end
 
@@ -19,4 +12,25 @@ module CumoPool
 
   # CUDA memory or a stream was asked for where there is no GPU.
   class NoDeviceError < Error; end
+
+  # Included by OutOfMemoryError, and by the class of Cumo's that takes its place.
+  module AnyOutOfMemory; end
+
+  # The same for DriverError.
+  module AnyDriverError; end
+  private_constant :AnyOutOfMemory, :AnyDriverError
+
+  # Raised until Cumo::CUDA::OutOfMemoryError exists. Rescuing this class catches both.
+  class OutOfMemoryError < StandardError
+    include AnyOutOfMemory
+
+    def self.===(error) = equal?(OutOfMemoryError) ? error.is_a?(AnyOutOfMemory) : super
+  end
+
+  # Raised until Cumo::CUDA::RuntimeError exists. Rescuing this class catches both.
+  class DriverError < StandardError
+    include AnyDriverError
+
+    def self.===(error) = equal?(DriverError) ? error.is_a?(AnyDriverError) : super
+  end
 end

@@ -28,12 +28,3 @@ module CumoPool
   end
   private_constant :MemoryPoolMethods
 end
-
-module Cumo
-  module CUDA
-    # Cumo's interface to its pool, for the current device.
-    module MemoryPool
-      extend CumoPool.const_get(:MemoryPoolMethods)
-    end
-  end
-end

@@ -1,9 +1,10 @@
 //! Turning the core's errors into the exceptions that `lib/cumo_pool/errors.rb` declares.
 
 use cumo_pool_core::base::Error as CoreError;
-use magnus::value::Lazy;
-use magnus::{Error, ExceptionClass, Ruby};
+use magnus::value::{InnerValue, Lazy, Opaque};
+use magnus::{Error, ExceptionClass, Object, RModule, Ruby, function};
 use std::io::Write;
+use std::sync::OnceLock;
 
 macro_rules! classes {
     ($($name:ident = $path:literal;)*) => {
@@ -11,19 +12,49 @@ macro_rules! classes {
             Lazy::new(|ruby| ruby.eval($path).unwrap_or_else(|_| ruby.exception_standard_error()));)*
 
         /// Looks the classes up now, so that raising one later runs no Ruby code.
-        pub fn init(ruby: &Ruby) {
+        fn find_classes(ruby: &Ruby) {
             $(Lazy::force(&$name, ruby);)*
         }
     };
 }
 
 classes! {
-    OUT_OF_MEMORY = "::Cumo::CUDA::OutOfMemoryError";
-    CUDA = "::Cumo::CUDA::RuntimeError";
+    OWN_OUT_OF_MEMORY = "::CumoPool::OutOfMemoryError";
+    OWN_CUDA = "::CumoPool::DriverError";
     GENERAL = "::CumoPool::Error";
     FREED = "::CumoPool::FreedError";
     CLOSED = "::CumoPool::ClosedError";
     NO_DEVICE = "::CumoPool::NoDeviceError";
+}
+
+/// The gem's own class until `Cumo::CUDA` exists, and Cumo's from then on.
+pub struct CumoErrorClass {
+    own: &'static Lazy<ExceptionClass>,
+    cumo: OnceLock<Opaque<ExceptionClass>>,
+}
+
+pub static OUT_OF_MEMORY: CumoErrorClass = CumoErrorClass { own: &OWN_OUT_OF_MEMORY, cumo: OnceLock::new() };
+pub static CUDA: CumoErrorClass = CumoErrorClass { own: &OWN_CUDA, cumo: OnceLock::new() };
+
+impl InnerValue for &CumoErrorClass {
+    type Value = ExceptionClass;
+
+    fn get_inner_with(self, ruby: &Ruby) -> ExceptionClass {
+        self.cumo.get().map_or_else(|| ruby.get_inner(self.own), |&class| ruby.get_inner(class))
+    }
+}
+
+fn use_cumo_errors(ruby: &Ruby, out_of_memory: ExceptionClass, cuda: ExceptionClass) {
+    for (slot, class) in [(&OUT_OF_MEMORY, out_of_memory), (&CUDA, cuda)] {
+        // Keeps compaction from moving it.
+        ruby.gc_register_mark_object(class);
+        slot.cumo.get_or_init(|| class.into());
+    }
+}
+
+pub fn init(ruby: &Ruby, native: RModule) -> Result<(), Error> {
+    find_classes(ruby);
+    native.define_singleton_method("use_cumo_errors", function!(use_cumo_errors, 2))
 }
 
 pub fn to_ruby(ruby: &Ruby, error: &CoreError) -> Error {
