@@ -18,6 +18,44 @@ class DoctorTest < CumoPoolTest
      /_LIMIT +4 GiB +\(set to "25%"\)/, /_GC +off/, /_BACKEND +cuda +\(default\)/].each { assert_match _1, text }
   end
 
+  def test_it_says_whether_this_cumo_has_met_a_card_and_tries_it
+    assert_match(/^Cumo +0\.5\.9, which has been tested/, doctor(0, cumo: true))
+    text = doctor(0, cumo: { version: "0.16.1", streams: true })
+    assert_match(/^Cumo +0\.16\.1, which has not been tested.*0\.5\.9 has$/, text)
+    assert_match(/^Attached +yes.*\nReuse +yes.*\nResults +right/, text)
+  end
+
+  def test_with_the_pool_off_it_still_checks_results
+    assert_match(/pool off\nResults +right/, doctor(0, cumo: true, env: { CUMO_MEMORY_POOL: "OFF" }))
+  end
+
+  {
+    allocation: [/^Attached +PROBLEM: a test array/, "def allocate = self"],
+    free: [/^Reuse +PROBLEM: a freed array/, "def free = true"],
+    collection: [/^Reuse +PROBLEM: .*collection/, "def allocate = super.tap { ($kept ||= []) << self }"],
+    result: [/^Results +PROBLEM: .*wrong/, "def +(other) = super(other + 1)"],
+    kept_array: [/^Results +PROBLEM: .*changed/, "def sum = super.tap { ($first ||= self).fill(0) }"]
+  }.each do |name, (expected, fault)|
+    define_method("test_it_finds_a_cumo_with_a_bad_#{name}") do
+      patch = write("fault.rb", "require 'cumo'; Cumo::NArray.prepend(Module.new { #{fault} })")
+      assert_match expected, doctor(1, cumo: true, env: { RUBYOPT: "-r#{patch}" })
+    end
+  end
+
+  def test_it_lists_every_variable_and_writes_no_file
+    env = { CUMO_MEMORY_POOL_GARBAGE: "64MiB", CUMO_MEMORY_POOL_REPORT: path("page.html"),
+            CUMO_MEMORY_POOL_TRACE: path("trace.csv") }
+    text = doctor(0, cumo: true, env:)
+    [/_GARBAGE +\(set to "64MiB"\)/, /_IDLE +\(default\)/, /_SCOPE +\(default\)/, /_REPORT +\(set to ".*page.html"\)/,
+     /_TRACE +on +\(set to/].each { assert_match _1, text }
+    assert_empty Dir.children(folder)
+  end
+
+  def test_it_warns_against_oversubscribing_without_concurrent_access
+    assert_match(/Oversubscription does not work here/, doctor(0, cumo: true, driver: :no_concurrent_access))
+    refute_match(/Oversubscription/, doctor(0, cumo: true))
+  end
+
   def test_no_gpu_is_no_problem
     skip "a real Cumo is installed" if Gem.find_files("cumo.rb").any?
 

@@ -1,5 +1,7 @@
 # frozen_string_literal: true
 
+require_relative "cumo_trial"
+
 module CumoPool
   module CLI
     # cumo-pool doctor. Each finding is printed at once, so a crash in the driver or in Cumo shows how far it got.
@@ -7,14 +9,21 @@ module CumoPool
       USAGE = "doctor"
       PURPOSE = "Check Ruby, the driver, the cards and Cumo, and show the settings in force"
 
+      TESTED_CUMO = ["0.5.9"].freeze
+      # Shown as they are written, as the gem has no way to ask what it made of them.
+      PLAIN_SETTINGS = %w[
+        CUMO_MEMORY_POOL_GARBAGE CUMO_MEMORY_POOL_IDLE CUMO_MEMORY_POOL_SCOPE CUMO_MEMORY_POOL_REPORT
+      ].freeze
+
       def call(arguments)
         misuse("doctor takes no arguments") unless arguments.empty?
         @problems = 0
-        trace = ENV.fetch("CUMO_MEMORY_POOL_TRACE", "")
+        # Loading the gem removes the variables that would make it write a file.
+        @env = Hash.new("").update(ENV.to_h)
         show "Ruby", "#{RUBY_VERSION} (#{RUBY_PLATFORM})"
         if check("cumo_pool") { extension } && check("Driver") { driver }
           check("Cumo") { cumo }
-          check("Settings") { settings(trace) }
+          check("Settings") { settings }
         end
         puts "", @problems.zero? ? "No problems found." : "Found #{Text.count(@problems, "problem")}."
         @problems.zero? ? SUCCESS : NEGATIVE
@@ -41,6 +50,7 @@ module CumoPool
       end
 
       def extension
+        ENV.delete("CUMO_MEMORY_POOL_REPORT")
         load_gem
         show "cumo_pool", VERSION
       end
@@ -59,13 +69,18 @@ module CumoPool
         text = "#{name}, #{Text.bytes(total_bytes)}"
         return problem(label, "#{text}, has no managed memory, which Cumo needs") unless managed
 
-        show label, prefetch ? text : "#{text}; it cannot prefetch managed memory"
+        show label, text
+        return if prefetch
+
+        show "", "It has no concurrent managed access, as under WSL2. Oversubscription does not work here:"
+        show "", "keep the limit below the card's size. Wait for the whole device before the host touches"
+        show "", "managed memory. Nothing is prefetched."
       end
 
       def cumo
         require "cumo"
-        show "Cumo", Cumo::VERSION
-        check("Attached") { attachment }
+        show "Cumo", "#{Cumo::VERSION}, #{tested(Cumo::VERSION)}"
+        trial if check("Attached") { attachment }
       rescue LoadError => e
         raise unless e.path == "cumo"
 
@@ -73,25 +88,32 @@ module CumoPool
         show "Attached", "no, as there is no Cumo; buffers work without it"
       end
 
-      def attachment
-        raise Failure, "no, because #{Attachment.failure || "Cumo's library is not loaded"}" unless CumoPool.attached?
-        return show("Attached", "yes, with the pool off") unless Native.enabled?
+      def tested(version)
+        return "which has been tested with this gem on a card" if TESTED_CUMO.include?(version)
 
-        before = CumoPool.stats[:allocations]
-        Cumo::UInt8.new(1024).allocate.free
-        return problem("Attached", "a test array did not come from the pool") if CumoPool.stats[:allocations] == before
-
-        show "Attached", "yes: a test array came from the pool"
+        "which has not been tested with this gem on a card; #{TESTED_CUMO.join(", ")} has"
       end
 
-      def settings(trace)
+      def attachment
+        raise Failure, "no, because #{Attachment.failure || "Cumo's library is not loaded"}" unless CumoPool.attached?
+
+        show "Attached", Native.enabled? ? "yes: #{CumoTrial.allocation}" : "yes, with the pool off"
+      end
+
+      def trial
+        check("Reuse") { show "Reuse", "yes: #{CumoTrial.reuse}" } if Native.enabled?
+        check("Results") { show "Results", "right: #{CumoTrial.results}" }
+      end
+
+      def settings
         rows = {
           "CUMO_MEMORY_POOL" => Native.enabled? ? "on" : "off",
           "CUMO_MEMORY_POOL_BACKEND" => CumoPool.backend.name,
           "CUMO_MEMORY_POOL_LIMIT" => Text.bytes(CumoPool.limit),
-          "CUMO_MEMORY_POOL_GC" => Native.pacing? ? "on" : "off"
-        }.map { |name, value| [name, value, origin(ENV.fetch(name, ""))] }
-        rows << ["CUMO_MEMORY_POOL_TRACE", trace.empty? ? "off" : "on", origin(trace)]
+          "CUMO_MEMORY_POOL_GC" => Native.pacing? ? "on" : "off",
+          "CUMO_MEMORY_POOL_TRACE" => @env["CUMO_MEMORY_POOL_TRACE"].empty? ? "off" : "on",
+          **PLAIN_SETTINGS.to_h { [_1, ""] }
+        }.map { |name, value| [name, value, origin(@env[name])] }
         puts "Settings", Text.table(rows, indent: "  ")
       end
 
