@@ -1,11 +1,13 @@
 # frozen_string_literal: true
 
 require "rake/testtask"
+require_relative "support/package"
 
 Rake::TestTask.new(test: :compile) do |task|
   task.description = "Run the Ruby tests, on a fake driver and on host memory"
   task.libs << "test"
   task.test_files = FileList["test/**/*_test.rb"].exclude("test/gpu/**/*")
+  task.options = "--show-skips"
 end
 
 namespace :test do
@@ -30,6 +32,11 @@ namespace :test do
   desc "Call the public API while checking it against sig/"
   task(signatures: :compile) { ruby "test/signature_check.rb" }
 
-  desc "Install the built gem, and the last commit by its git URL, outside the checkout and run both"
-  task(:install) { ruby "test/install_check.rb" }
+  desc "Install and run the prebuilt gem on every Ruby, and the source gem and the last commit on three"
+  task install: :package do
+    Build::Package::RUBIES.each do |version|
+      cases = Build::Package::FULLY_TESTED.include?(version) ? [] : %w[--name /prebuilt/]
+      sh Build::WITHOUT_GEMS, Build::Tools.ruby(version), "test/install_check.rb", *cases
+    end
+  end
 end
