@@ -1,5 +1,7 @@
 # frozen_string_literal: true
 
+require_relative "support/tools"
+
 namespace :lint do
   desc "Check the Rust code with rustfmt and clippy"
   task :rust do
@@ -22,7 +24,10 @@ namespace :lint do
   task :rbs do
     ruby "-e", 'load Gem.bin_path("rbs", "rbs")', "--", "-I", "sig", "validate", "--silent"
   end
+
+  desc "Check the hosted workflows with actionlint (needs micromamba)"
+  task(:workflows) { sh Build::Tools.actionlint, *FileList[".github/workflows/*.yml"] }
 end
 
 desc "Run every linter"
-task lint: %w[lint:layers lint:rust lint:ruby lint:rbs]
+task lint: %w[lint:layers lint:rust lint:ruby lint:rbs lint:workflows]
