@@ -11,17 +11,24 @@ class DemoTest < CumoPoolTest
   end
 
   { /Cumo 0.5.9 arrays/ => { cumo: true }, /host memory/ => { driver: :none } }.each do |subject, machine|
-    define_method("test_it_compares_on_and_off_with_#{machine.keys.first}") do
+    define_method("test_it_compares_three_ways_with_#{machine.keys.first}") do
       result = demo("3", **machine)
       assert_predicate result.status, :success?, result.stderr
       assert_match subject, result.stdout
-      assert_match(/pool on +pool off.*^result +(\d+) +\1$/m, result.stdout)
+      assert_match(/Ruby's pacing +the gem's pacing +a scope.*^result +(\d+) +\1 +\1$/m, result.stdout)
     end
+  end
+
+  def test_a_scope_needs_the_fewest_collections_and_the_least_memory
+    text = demo("300", driver: :none).stdout
+    collections, peaks = %w[collections peak].map { text[/^#{_1}.*/].scan(/\d+/).map(&:to_i) }
+    assert_operator collections.last, :<, collections.first, text
+    assert_operator peaks.last, :<, peaks.first(2).min, text
   end
 
   def test_it_uses_buffers_on_a_gpu_without_cumo
     skip "Cumo is installed" if Gem.find_files("cumo.rb").any?
-    assert_match(/buffers on the GPU.*^result +(\d+) +\1$/m, demo("3").stdout)
+    assert_match(/buffers on the GPU.*^result +(\d+) +\1 +\1$/m, demo("3").stdout)
   end
 
   def test_it_refuses_a_bad_step_count
