@@ -12,7 +12,7 @@ class DemoTest < CumoPoolTest
 
   { /Cumo 0.5.9 arrays/ => { cumo: true }, /host memory/ => { driver: :none } }.each do |subject, machine|
     define_method("test_it_compares_three_ways_with_#{machine.keys.first}") do
-      result = demo("3", **machine)
+      result = demo("1", **machine)
       assert_predicate result.status, :success?, result.stderr
       assert_match subject, result.stdout
       assert_match(/Ruby's pacing +the gem's pacing +a scope.*^result +(\d+) +\1 +\1$/m, result.stdout)

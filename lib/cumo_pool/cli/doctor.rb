@@ -12,7 +12,8 @@ module CumoPool
       TESTED_CUMO = ["0.5.9"].freeze
       # Shown as they are written, as the gem has no way to ask what it made of them.
       PLAIN_SETTINGS = %w[
-        CUMO_MEMORY_POOL_GARBAGE CUMO_MEMORY_POOL_IDLE CUMO_MEMORY_POOL_SCOPE CUMO_MEMORY_POOL_REPORT
+        CUMO_MEMORY_POOL_GARBAGE CUMO_MEMORY_POOL_IDLE CUMO_MEMORY_POOL_SCOPE
+        CUMO_MEMORY_POOL_REPORT CUMO_MEMORY_POOL_REPORT_SIGNAL
       ].freeze
 
       def call(arguments)
@@ -50,7 +51,6 @@ module CumoPool
       end
 
       def extension
-        ENV.delete("CUMO_MEMORY_POOL_REPORT")
         load_gem
         show "cumo_pool", VERSION
       end
