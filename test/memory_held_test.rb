@@ -122,11 +122,11 @@ class MemoryHeldTest < CumoPoolTest
 
   def test_returning_idle_memory_behind_a_long_kernel_stalls_no_allocation
     in_child(JOB + <<~RUBY, env: { CUMO_MEMORY_POOL_IDLE: "0.1" }, timeout: 60)
-      stream = driver.create_stream
+      stream = driver.create_stream(blocking: true)
       driver.fill(driver.allocate(KIB), KIB, 1, stream:)
       driver.stall(stream) do
         job
-        assert(eventually { driver.calls(:cuCtxSynchronize).positive? })
+        assert(eventually { driver.calls(:cuStreamSynchronize).positive? })
         [KIB, 64 * KIB, MIB].each { CumoPool.allocate(_1).free }
       end
       assert(eventually { driver.held_bytes <= 257 * MIB })

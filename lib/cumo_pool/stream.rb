@@ -4,9 +4,11 @@ module CumoPool
   # A CUDA stream, destroyed by #close or by the GC. It is ordered against the null stream.
   class Stream
     # Streams have no allocator, so that none can be copied.
-    def self.new(...)
+    def self.new(*arguments, **options, &)
       stream = Native.blank_stream(self)
-      stream.__send__(:initialize, ...)
+      stream.__send__(:initialize, *arguments, **options, &)
+      # A subclass's initialize need not call super.
+      Native.open_stream(stream, options[:device]) unless Native.stream_opened?(stream)
       stream
     end
 

@@ -13,7 +13,7 @@ class ReplayTest < CumoPoolTest
   def two_blocks = write("t.csv", log([:allocate, 1, 6 * MIB], [:allocate, 2, (6 * MIB) + 1], [:free, 1, 6 * MIB]))
 
   def test_real_traces_give_their_published_counts_and_peaks
-    skip "#{TRACES} is absent" unless File.directory?(TRACES)
+    skip "needs the traces in ../shared/traces, which are not in this repository" unless File.directory?(TRACES)
 
     table = File.read(File.join(TRACES, "README.md")).scan(/^\| (\S+\.csv) \| ([\d,]+) \| ([\d,]+) \|/)
     assert_equal Dir.glob("*/*.csv", base: TRACES).sort, table.map(&:first).sort

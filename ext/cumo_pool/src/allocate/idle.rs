@@ -1,6 +1,7 @@
 //! A native thread that returns idle segments, also while the program only sleeps. Ruby never sees it.
 
 use crate::ruby::process;
+use cumo_pool_core::allocator::Effort;
 use cumo_pool_core::base::fork::PerProcess;
 use cumo_pool_core::base::sync::Mutex;
 use cumo_pool_core::pool::{IDLE_CHECKS, IDLE_KEPT};
@@ -34,7 +35,8 @@ pub fn watch(runtime: &'static Runtime) {
             if *stopped {
                 return;
             }
-            runtime.quarantine.poll(cumo_pool_core::allocator::Effort::Grow);
+            runtime.quarantine.poll(Effort::Grow);
+            runtime.machine.retry_releases();
             runtime.caches.pools().iter().for_each(|pool| pool.release_idle());
         }
     };

@@ -49,7 +49,7 @@ impl RubyStream {
     }
 
     fn get(&self, ruby: &Ruby) -> Result<&Arc<Stream>, Error> {
-        let blank = "the stream is not initialized: a subclass's initialize must call super";
+        let blank = "the stream is not open yet: call super before using it in initialize";
         self.0.get().ok_or_else(|| Error::new(ruby.get_inner(&error::GENERAL), blank))
     }
 
@@ -80,6 +80,7 @@ pub fn init(ruby: &Ruby, gem: RModule, native: RModule) -> Result<(), Error> {
     let class = super::define_class::<RubyStream>(ruby, gem, "Stream")?;
     native.define_singleton_method("blank_stream", function!(RubyStream::blank, 1))?;
     native.define_singleton_method("open_stream", function!(RubyStream::open, 2))?;
+    native.define_singleton_method("stream_opened?", function!(|this: &RubyStream| this.0.get().is_some(), 1))?;
     class.define_method("handle", method!(RubyStream::handle, 0))?;
     class.define_method("device", method!(|ruby: &Ruby, this: &RubyStream| this.get(ruby).map(|it| it.device()), 0))?;
     class.define_method("synchronize", method!(RubyStream::synchronize, 0))?;

@@ -157,8 +157,12 @@ fn answer_gauge(ruby: &Ruby, runtime: &Runtime) -> Result<(), Error> {
             gauge.arm(MIN_ALLOWANCE);
         }
         Decision::Collect(collection) => {
+            // The major collection that a cramped heap brings is either this one, or Ruby's own just before it.
+            let was_cramped = heap::was_short_of_slots(ruby);
             timed(ruby, runtime, collection, &reading, || collect::in_job(ruby, collection))?;
-            padding::pad_if_cramped(ruby)?;
+            if was_cramped || heap::was_short_of_slots(ruby) {
+                padding::pad(ruby)?;
+            }
         }
     }
     Ok(())

@@ -27,8 +27,9 @@ pub fn init(ruby: &Ruby) {
     Lazy::force(&KEEPERS, ruby);
 }
 
-pub fn pad_if_cramped(ruby: &Ruby) -> Result<(), Error> {
-    if !heap::was_short_of_slots(ruby) || PADDING.swap(true, Relaxed) {
+/// Call it after a collection, when the count of live slots is right.
+pub fn pad(ruby: &Ruby) -> Result<(), Error> {
+    if PADDING.swap(true, Relaxed) {
         return Ok(());
     }
     let (live, keepers) = (heap::live_slots(ruby), ruby.get_inner(&KEEPERS).as_raw());
@@ -37,7 +38,7 @@ pub fn pad_if_cramped(ruby: &Ruby) -> Result<(), Error> {
     let mut rounds = (0..wanted / OBJECTS_PER_KEEPER).take_while(|_| heap::slots(ruby) < wanted);
     let padded = collect::paused(ruby, || {
         rounds.try_for_each(|_| {
-            // SAFETY: the GVL is held, and no other Ractor is at the list. Hidden objects belong to no Ractor's code.
+            // SAFETY: the GVL is held, and no other Ractor is at the list. The objects are hidden from Ruby code.
             protected(|| unsafe {
                 (1..OBJECTS_PER_KEEPER).for_each(|_| _ = rb_sys::rb_ary_new());
                 rb_sys::rb_ary_push(keepers, rb_sys::rb_obj_hide(rb_sys::rb_ary_new()));

@@ -63,6 +63,7 @@ pub fn to_ruby(ruby: &Ruby, error: &CoreError) -> Error {
         CoreError::Driver { .. } | CoreError::BrokenDriver(_) | CoreError::ContextDestroyed | CoreError::Forked(_) => {
             ruby.get_inner(&CUDA)
         }
+        CoreError::Captured(_) => ruby.get_inner(&CUDA),
         CoreError::NoDevice(_) => ruby.get_inner(&NO_DEVICE),
         CoreError::Argument(_) => ruby.exception_arg_error(),
         CoreError::OutOfRange { .. } => ruby.exception_index_error(),

@@ -27,7 +27,7 @@ macro_rules! hash {
 pub(crate) use {fill, hash};
 
 pub fn init(ruby: &Ruby, native: RModule) -> Result<(), Error> {
-    error::init(ruby);
+    error::init(ruby, native)?;
     interrupts::init(ruby);
     process::init(ruby, native)
 }

@@ -112,7 +112,7 @@ impl Machine {
         self.cards.as_ref().is_ok_and(|cards| cards.holds(address))
     }
 
-    pub(crate) fn retry_releases(&self) {
+    pub fn retry_releases(&self) {
         self.cards.iter().for_each(|cards| cards.retry_releases());
     }
 }
