@@ -6,8 +6,8 @@ module CumoPool
   class OutOfMemoryHandlers
     KEY = :cumo_pool_out_of_memory_handlers
 
-    # A thread that runs out while another is in the handlers waits for the room that they make. The
-    # wait is bounded, because a handler may in turn be waiting for that thread.
+    # A thread or a scheduled fiber that runs out while another is in the handlers waits for the room that
+    # they make. The wait is bounded, because a handler may in turn be waiting for it.
     NAPS = 200
     NAP_SECONDS = 0.005
 
@@ -37,7 +37,7 @@ module CumoPool
     end
 
     def call(bytes)
-      return false if @handlers.empty? || (@lock.locked? && @thread == Thread.current)
+      return false if @handlers.empty? || inside_handler?
 
       begin
         @lock.try_lock ? run(bytes) : wait
@@ -48,6 +48,9 @@ module CumoPool
     end
 
     private
+
+    # Without a scheduler, another fiber of the handler's thread runs only if the handler resumed it.
+    def inside_handler? = @lock.owned? || (@lock.locked? && @thread == Thread.current && !Fiber.current_scheduler)
 
     def run(bytes)
       @thread = Thread.current

@@ -1,29 +1,20 @@
 # frozen_string_literal: true
 
 require_relative "text"
+require_relative "profile_lines"
+require_relative "profile_text"
+require_relative "profiler"
+require_relative "holders"
+require_relative "measure"
+require_relative "process_report"
 
 # Where memory goes, by line.
 module CumoPool
   # What CumoPool.profile found. Bytes are as requested, before rounding.
   class Profile
-    # One line of the user's program. +referenced_bytes+ and +garbage_bytes+ are as the block ended.
-    Line = Struct.new(:path, :lineno, :label, :site, :allocations, :bytes, :peak_bytes, :peak_garbage_bytes,
-                      :referenced_blocks, :referenced_bytes, :garbage_bytes, keyword_init: true) do
-      # "path:lineno", relative to the current directory where it lies inside it.
-      def location
-        return "(outside Ruby code)" unless path
-
-        "#{Text.printable(path).delete_prefix(Text.printable(File.join(File.realpath("."), "")))}:#{lineno}"
-      rescue SystemCallError
-        "#{Text.printable(path)}:#{lineno}"
-      end
-    end
-
-    # A line that keeps less than this share of the peak is not ranked as a leak.
+    # A line that keeps less than this share of the peak is not ranked by what it keeps.
     NEGLIGIBLE_SHARE = 0.01
-    HEADINGS = { referenced_bytes: "referenced", garbage_bytes: "garbage", peak_bytes: "at peak",
-                 peak_garbage_bytes: "of it garbage", bytes: "allocated" }.freeze
-    private_constant :NEGLIGIBLE_SHARE, :HEADINGS
+    private_constant :NEGLIGIBLE_SHARE
 
     # The lines that allocated, likeliest leak first.
     attr_reader :lines
@@ -33,9 +24,11 @@ module CumoPool
     attr_reader :recording
 
     def initialize(recording, value)
-      @recording = recording.except(:lines)
+      frames = recording.fetch(:frames, []).map { Frame.new(*_1) }
+      found = recording.fetch(:lines)
+      @recording = recording.except(:lines, :frames).merge(survival: found.to_h { _1.values_at(:site, :survival) })
       @value = value
-      @lines = recording.fetch(:lines).map { Line.new(**_1) }.sort_by { rank(_1) }.freeze
+      @lines = found.map { line(frames, **_1) }.sort_by { rank(_1) }.freeze
     end
 
     def allocations = recording[:allocations]
@@ -46,19 +39,26 @@ module CumoPool
     def referenced_bytes = lines.sum(&:referenced_bytes)
     def garbage_bytes = lines.sum(&:garbage_bytes)
 
+    # The lines whose surviving bytes kept rising to the end, largest first.
+    def growing = lines.select(&:growing?)
+
+    # One sentence that says whether anything leaks, and where.
+    def verdict = ProfileText.verdict(self)
+
     def to_h
-      totals = [:allocations, :seconds, *HEADINGS.keys].to_h { [_1, public_send(_1)] }
-      totals.merge(lines: lines.map { _1.to_h.except(:site) })
+      totals = [:allocations, :seconds, *ProfileText::HEADINGS.keys].to_h { [_1, public_send(_1)] }
+      totals.merge(lines: lines.map { _1.to_h.except(:site).merge(stacks: _1.stacks.map(&:to_h)) })
     end
 
-    # A table of the first +top+ lines.
-    def to_s(top = 10)
-      return "Nothing was allocated from the pool.\n" if lines.empty?
+    # A table of the first +top+ lines, and the verdict.
+    def to_s(top = 10) = ProfileText.table(self, top)
 
-      rows = lines.first(top).map { row(_1, _1.location) }
-      total = row(self, lines.size > top ? "all #{lines.size} lines" : "total")
-      "#{Text.table([[*HEADINGS.values, "count", "line"], *rows, total], right: (0..HEADINGS.size).to_a)}" \
-        "Referenced memory was still in use at the end. Garbage only waited for the GC.\n"
+    # Writes one page that works offline. Returns +path+.
+    def write_html(path, title: Text.command)
+      # Only now: json loaded earlier would pin its version before the program's Bundler chose one.
+      require_relative "report"
+      Report.of_run(self, title).write(path)
+      path
     end
 
     def inspect
@@ -68,51 +68,18 @@ module CumoPool
 
     private
 
+    def line(frames, survival: [], stacks: [], growth_rate: 0.0, **figures)
+      stacks = stacks.map { Stack.new(**_1, frames: frames.values_at(*_1[:frames])) }
+      stacks.sort_by! { [-_1.surviving_bytes, -_1.bytes] }
+      Line.new(**figures, growth_rate:, surviving_bytes: survival.max || 0, stacks: stacks.freeze)
+    end
+
     def rank(line)
       kept = line.referenced_bytes >= peak_bytes * NEGLIGIBLE_SHARE ? line.referenced_bytes : 0
-      [-kept, line.peak_garbage_bytes - line.peak_bytes, -line.referenced_bytes, -line.bytes, line.site]
-    end
-
-    def row(source, name)
-      [*HEADINGS.keys.map { Text.bytes(source.public_send(_1)) }, Text.count(source.allocations), name]
+      grown = line.growing? ? line.surviving_bytes : 0
+      [-grown, -kept, line.peak_garbage_bytes - line.peak_bytes, -line.referenced_bytes, -line.bytes, line.site]
     end
   end
 
-  # A profile that is still recording.
-  class Profiler
-    # A frame whose path holds one of these is the gem's, Cumo's or Ruby's, and its caller is charged.
-    LIBRARY_MARKS = Ractor.make_shareable(
-      ["#{__dir__}/", "#{__dir__}.rb", "<internal:",
-       "/lib/cumo/", "/cumo/narray/", "/cumo/cuda/", "/cumo/linalg.rb", "/cumo.rb"]
-    )
-
-    def initialize
-      @id = Native.profile_start(LIBRARY_MARKS)
-    end
-
-    # The collection is what tells garbage from memory that is still referenced.
-    def finish(value = nil)
-      Native.profile_close(@id)
-      GC.start
-      Profile.new(Native.profile_result(@id), value)
-    ensure
-      discard
-    end
-
-    def discard
-      Native.profile_discard(@id)
-    end
-  end
-  private_constant :Profiler
-
-  # Records every allocation made while the block runs, on any thread, by the Ruby line that made it.
-  # Runs one full collection at the end.
-  def self.profile
-    raise ArgumentError, "CumoPool.profile needs a block" unless block_given?
-
-    profiler = Profiler.new
-    profiler.finish(yield)
-  ensure
-    profiler&.discard
-  end
+  ProcessReport.start_from_environment
 end

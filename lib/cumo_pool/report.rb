@@ -1,6 +1,7 @@
 # frozen_string_literal: true
 
 require "json"
+require_relative "report/line_data"
 require_relative "text"
 
 module CumoPool
@@ -8,10 +9,10 @@ module CumoPool
   class Report
     ASSETS = File.join(__dir__, "report")
     STYLES = %w[uplot/uPlot.min.css page.css].freeze
-    SCRIPTS = %w[uplot/uPlot.iife.min.js common.js tables.js timeline.js map.js].freeze
+    SCRIPTS = %w[uplot/uPlot.iife.min.js common.js tables.js growth.js lines.js timeline.js map.js].freeze
 
-    # Past this many lines a table is no longer read.
-    MAX_LINES = 50
+    # Past this many a list is no longer read.
+    MAX_HOLDERS = 6
 
     def self.of_replay(replay, title)
       kind = replay.to_h[:format] == "log" ? "log" : "table of lifetimes"
@@ -19,14 +20,14 @@ module CumoPool
                                  alarm: replay.misfit_message, notices: replay.notices))
     end
 
-    def self.of_run(profile, title, ending)
-      lines = profile.lines.first(MAX_LINES).map do |line|
-        line.to_h.except(:path).merge(location: line.location, label: Text.printable(line.label))
-      end
+    def self.of_run(profile, title, ending: nil, holders: [])
       notices = profile.allocations.zero? ? ["The program allocated nothing from the pool."] : []
-      new(profile.recording.merge(title:, subtitle: "Ran for #{Text.duration(profile.seconds)} on Ruby #{RUBY_VERSION}",
-                                  lines:, omitted_lines: profile.lines.size - lines.size,
-                                  alarm: ending && Text.printable(ending), notices:))
+      new(profile.recording.except(:survival).merge(
+            LineData.new(profile).to_h,
+            { title:, subtitle: "Ran for #{Text.duration(profile.seconds)} on Ruby #{RUBY_VERSION}", alarm: ending,
+              verdict: (profile.verdict if notices.empty?), notices:,
+              holders: holders.first(MAX_HOLDERS).map { Text.printable(_1.to_s) } }
+          ))
     end
 
     def initialize(data)

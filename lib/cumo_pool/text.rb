@@ -17,10 +17,27 @@ module CumoPool
     end
 
     # Valid UTF-8 with no control characters, whatever the encoding of a file name or a label.
-    def printable(text)
+    # With +lines+, it keeps its line breaks.
+    def printable(text, lines: false)
       utf8 = text.dup.force_encoding(Encoding::UTF_8)
       utf8 = text.encode(Encoding::UTF_8, invalid: :replace, undef: :replace).scrub unless utf8.valid_encoding?
-      utf8.gsub(/[[:cntrl:]]/, " ")
+      utf8.gsub(lines ? /[[:cntrl:]&&[^\n]]/ : /[[:cntrl:]]/, " ")
+    end
+
+    # The command line of this process.
+    def command = [Process.argv0, *(ARGV if Ractor.current == Ractor.main)].map { printable(_1) }.join(" ")
+
+    # Nil if it has been removed.
+    def working_folder
+      File.realpath(".")
+    rescue SystemCallError
+      nil
+    end
+
+    # Printable, and without the working folder if it lies inside it.
+    def relative(path)
+      folder = working_folder
+      printable(path).delete_prefix(folder ? printable(File.join(folder, "")) : "")
     end
 
     # Lines up the cells: to the right in the columns that +right+ lists, else to the left.

@@ -1,5 +1,7 @@
 # frozen_string_literal: true
 
+require_relative "family"
+
 # Recording every allocation and free in RMM's CSV format.
 module CumoPool
   # The trace that CUMO_MEMORY_POOL_TRACE asks for.
@@ -8,14 +10,8 @@ module CumoPool
     OWNER = "CUMO_MEMORY_POOL_TRACE_OWNER"
 
     def self.start
-      setting = ENV.fetch("CUMO_MEMORY_POOL_TRACE", "")
-      return if setting.empty?
-
-      path = File.absolute_path?(setting) ? setting.b : File.absolute_path(setting.b, Dir.pwd.b)
-      pid, owned = ENV.fetch(OWNER, "").b.split(":", 2)
-      child = owned == path && pid != Process.pid.to_s
-      ENV[OWNER] = "#{Process.pid}:#{path}" unless child
-      Native.trace_process(path, child)
+      path = Family.path("CUMO_MEMORY_POOL_TRACE") or return
+      Native.trace_process(path, Family.child?(OWNER, path))
       # The extension flushes at exit too, but a process that dies of a signal never gets that far.
       at_exit { Native.trace_flush }
     end

@@ -1,5 +1,6 @@
 # frozen_string_literal: true
 
+require "pathname"
 require_relative "../test_helper"
 
 class ProfileTest < CumoPoolTest
@@ -66,6 +67,25 @@ class ProfileTest < CumoPoolTest
     error = assert_raises(Cumo::CUDA::OutOfMemoryError) { CumoPool.allocate(1 << 50) }
     refute_includes error.message, __FILE__
     assert_raises(ArgumentError) { CumoPool.profile }
+  end
+
+  def test_a_block_that_raises_or_throws_leaves_its_profile
+    assert_raises(IOError) { CumoPool.profile { CumoPool.allocate(3) and raise IOError } }
+    assert_equal 3, CumoPool.last_profile.bytes
+    catch(:out) { CumoPool.profile { throw :out, CumoPool.allocate(4) } }
+    assert_equal 4, CumoPool.last_profile.bytes
+  end
+
+  def test_a_profile_can_be_started_stopped_and_written
+    assert_match(/start_profile first/, assert_raises(CumoPool::Error) { CumoPool.stop_profile }.message)
+    CumoPool.start_profile
+    assert_match(/stop_profile first/, assert_raises(CumoPool::Error) { CumoPool.start_profile }.message)
+    CumoPool.allocate(5)
+    profile = CumoPool.stop_profile
+    assert_equal 5, profile.bytes
+    Dir.mktmpdir do |folder|
+      assert_includes File.binread(profile.write_html(Pathname(folder) / "page.html")), profile.lines.first.location
+    end
   end
 
   def test_it_works_under_gc_stress_with_the_pool_off_and_in_a_ractor

@@ -9,6 +9,10 @@ class ReportTest < CumoPoolTest
 
   MARKUP = "<img src=x onerror=console.error(1)><!--<script>{{scripts}}\\0 é"
   COLOURS = "(c => new Set(new Uint32Array(c.getContext('2d').getImageData(0, 0, c.width, c.height).data.buffer)).size)"
+  # The parts of paths that lie on two lines, though they would fit on one.
+  BROKEN_WORDS = "[...document.querySelectorAll('code span')].filter(e => { const r = new Range(); " \
+                 "r.selectNodeContents(e); return e.textContent.length < 30 && r.getClientRects().length > 1 })" \
+                 ".map(e => e.textContent)"
 
   def report(file, *options)
     result = cumo_pool("report", file, "-o", "out.html", *options)
@@ -51,10 +55,52 @@ class ReportTest < CumoPoolTest
         end
         browser.evaluate("document.querySelector('#axis [value=events]').click()")
         browser.point_at("#timeline .u-over", 0.5, 0.5)
-        assert_match(/\AEvent\d+Reserved[\d.]+ MiBUsed[\d.]+ .?i?B\z/, browser.text(".u-legend"))
+        assert_match(/\AEvent\d+Reserved[\d.]+ MiBUsed[\d.]+ .?i?B\z/, browser.text("#timeline .u-legend"))
         assert_sound browser
       end
     end
+  end
+
+  def test_a_leak_among_many_lines_is_on_the_first_screen_and_opens_to_its_stacks
+    FileUtils.mkdir_p(path("vendor/a_library_with_a_long_name/lib/functions"))
+    write("vendor/a_library_with_a_long_name/lib/functions/#{MARKUP}.rb", "def make = CumoPool.allocate(1 << 20)")
+    write("app.rb", <<~RUBY)
+      load Dir["vendor/**/*.rb"].first
+      $weights = [#{Array.new(44, "CumoPool.allocate(1 << 16)").join(",\n")}]
+      $kept = {}
+      100.times { $kept[_1] = make }
+      raise "one\\n  <b>two</b>"
+    RUBY
+    cumo_pool("run", "--report", "out.html", "app.rb")
+    in_browser do |browser|
+      [1200, 360].each do |width|
+        browser.visit(path("out.html"), width:)
+        assert_first_screen browser
+        shown = -> { browser.evaluate("[...document.querySelectorAll('.line')].filter(e => e.offsetHeight).length") }
+        assert_equal 8, shown.call
+        browser.evaluate("['#lines-fold', '#lines button'].forEach(s => document.querySelector(s).click())")
+        assert_equal 45, shown.call
+        assert_match(/libraries by.*#{Regexp.escape(MARKUP)}\.rb:1.*Stack: 100 MiB.*app\.rb:47/,
+                     browser.text(".stacks"))
+        assert_empty browser.evaluate(BROKEN_WORDS)
+        assert_sound browser
+      end
+    end
+  end
+
+  def assert_first_screen(browser)
+    assert_match(/\Aapp\.rb:47 keeps growing/, browser.text("#verdict"))
+    assert_operator browser.evaluate("document.querySelector('#growth').getBoundingClientRect().bottom"), :<, 600
+    assert_operator browser.evaluate("#{COLOURS}(document.querySelector('#growth canvas'))"), :>, 4
+    assert_match(/\Aapp\.rb:47 100 MiB.*other lines 2\.5 MiB\z/, browser.text("#growth-key"))
+    assert_match(/one\n  <b>two/, browser.evaluate("document.querySelector('.alarm').innerText"))
+    assert_match(/\A\$kept → Hash → 100 × Buffer/, browser.text("#holders"))
+  end
+
+  def test_a_dash_sends_the_page_to_standard_output
+    result = cumo_pool("report", write("t.csv", HEADER), "-o", "-")
+    assert_equal [["t.csv"], ""], [Dir.children(folder), result.stderr]
+    assert_match(%r{\A<!DOCTYPE html>.*</html>\n\z}m, result.stdout.b)
   end
 
   def test_the_page_of_a_trace_that_does_not_fit

@@ -44,6 +44,17 @@ class RunTest < CumoPoolTest
     assert_match(/\Acumo-pool: CUMO_MEMORY_POOL_LIMIT: .*\n\z/, result.stderr)
   end
 
+  def test_limit_load_path_and_require
+    Dir.mkdir(path("lib"))
+    write("lib/first.rb", "p CumoPool.limit")
+    write("app.rb", "p ARGV")
+    result = cumo_pool("run", "--limit", "64MiB", "-Ilib", "-r", "first", "app.rb", "-I")
+    assert_equal %(#{64 * MIB}\n["-I"]\n), result.stdout
+    result = cumo_pool("run", "--limit", "lots", "app.rb")
+    assert_equal [2, ""], [result.status.exitstatus, result.stdout]
+    assert_match(/\Acumo-pool: --limit: .*lots.*\n\z/, result.stderr)
+  end
+
   def test_a_signal_stays_a_signal
     write("app.rb", 'Process.kill("TERM", Process.pid); sleep')
     result = cumo_pool("run", "app.rb")

@@ -35,8 +35,8 @@ module CumoPool
       end
 
       def load_gem
-        # Loading would start the trace that this names, over the very file that the user wants read.
-        ENV.delete("CUMO_MEMORY_POOL_TRACE")
+        # Loading would start the trace and the report that these name, over the user's own.
+        %w[CUMO_MEMORY_POOL_TRACE CUMO_MEMORY_POOL_REPORT].each { ENV.delete(_1) }
         require_relative "../../cumo_pool"
       rescue LoadError, StandardError => e
         raise Failure, e.message

@@ -1,9 +1,10 @@
 # frozen_string_literal: true
 
+limit_is_an_option = ENV.delete("CUMO_POOL_RUN_LIMIT")
 begin
   require_relative "../../cumo_pool"
 rescue ArgumentError, LoadError => e
-  $stderr.write("cumo-pool: #{e.message}\n")
+  $stderr.write("cumo-pool: #{limit_is_an_option ? e.message.sub("CUMO_MEMORY_POOL_LIMIT", "--limit") : e.message}\n")
   exit 2
 end
 
@@ -11,53 +12,32 @@ end
 module CumoPool
   # Watches a whole program, and reports on standard error when it ends.
   class RunWatcher
-    def initialize(report_path, command)
-      @report_path = report_path
-      @command = command
+    def initialize(report_path)
       @pid = Process.pid
-      @profiler = report_path && Profiler.new
+      @report = report_path && ProcessReport.start(report_path)
     end
 
     # +error+ is what ended the program. Nothing raised here may change its exit status.
     def finish(error)
-      return unless Process.pid == @pid
+      return summarize unless @report
 
-      profile = @profiler&.finish
-      say("\n#{CumoPool.summary}")
-      report(profile, error) if profile
-    rescue StandardError, LoadError => e
-      say("cumo-pool: could not finish the report: #{e.message}\n")
+      @report.finish(error) do |profile|
+        summarize
+        ProcessReport.say("\n#{profile}")
+      end
     end
 
     private
 
-    def report(profile, error)
-      say("\n#{profile}")
-      # Only now: json loaded earlier would pin its version before the program's Bundler chose one.
-      require_relative "../report"
-      Report.of_run(profile, @command, ending(error)).write(@report_path)
-      say("\nWrote #{Text.printable(@report_path)}\n")
-    end
-
-    def ending(error)
-      case error
-      when nil then nil
-      when SystemExit then "The program exited with status #{error.status}." unless error.success?
-      else "The program ended with #{error.class}: #{Text.printable(error.message)}"
-      end
-    end
-
-    def say(text)
-      $stdout.flush unless $stdout.is_a?(IO) && $stdout.closed?
-      $stderr.write(text)
-    rescue IOError, SystemCallError
-      nil
+    def summarize
+      ProcessReport.say("\n#{CumoPool.summary}") if Process.pid == @pid
+    rescue StandardError => e
+      ProcessReport.say("cumo-pool: could not finish the summary: #{e.message}\n")
     end
   end
   private_constant :RunWatcher
 
-  command = [Process.argv0, *ARGV].map { Text.printable(_1) }.join(" ")
-  watcher = RunWatcher.new(ENV.delete("CUMO_POOL_RUN_REPORT"), command)
+  watcher = RunWatcher.new(ENV.delete("CUMO_POOL_RUN_REPORT"))
   # The first handler to be registered is the last to run.
   at_exit { watcher.finish($!) } # rubocop:disable Style/SpecialGlobalVars -- English would add globals to the program
 end

@@ -85,19 +85,26 @@ module CumoPool
       def call(paths)
         path = only_path(paths)
         misuse("-o is needed, to name the page") unless @output
-        check_output(@output, path == "-" ? $stdin : path)
+        check_output(@output, path == "-" ? $stdin : path) unless @output == "-"
         replay = replay(path)
         require_relative "../report"
-        naming("write", @output) { Report.of_replay(replay, title(File.basename(path))).write(@output) }
-        $stderr.write(*replay.notices.map { "#{_1}\n" }, "Wrote #{Text.printable(@output)}\n")
+        $stderr.write(*replay.notices.map { "#{_1}\n" })
+        deliver(Report.of_replay(replay, title(File.basename(path))))
         verdict(replay, path)
       end
 
       private
 
+      def deliver(report)
+        return naming("write", "standard output") { ($stdout.binmode << report.to_html).flush } if @output == "-"
+
+        naming("write", @output) { report.write(@output) }
+        $stderr.write("Wrote #{Text.printable(@output)}\n")
+      end
+
       def define_options(parser)
         @output = nil
-        parser.on("-o", "--output PAGE", "Where to write the page") { @output = _1 }
+        parser.on("-o", "--output PAGE", "Where to write the page, or - for standard output") { @output = _1 }
         super
       end
     end

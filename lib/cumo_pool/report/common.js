@@ -1,4 +1,4 @@
-// What every part of the page shares. Text from the data reaches the page only through element().
+// What every part of the page shares. Text from the data reaches the page only as text nodes.
 "use strict";
 
 const data = JSON.parse(document.getElementById("data").textContent);
@@ -13,6 +13,11 @@ function element(tag, className, ...children) {
   if (className) node.className = className;
   node.append(...children);
   return node;
+}
+
+// Lets a path break after each slash. Each word is a box, so that it breaks only if it fills a line alone.
+function breakable(text) {
+  return text.split(/(\s+)|(?<=\/)/).filter(Boolean).map((part) => (part.trim() ? element("span", "word", part) : part));
 }
 
 function colour(name) {
@@ -43,6 +48,24 @@ function bytes(number) {
 
 function duration(seconds) {
   return seconds > 0 && seconds < 1 ? `${Number((seconds * 1000).toPrecision(4))} ms` : `${Number(seconds.toFixed(3))} s`;
+}
+
+const BINARY_STEPS = Array.from({ length: 64 }, (_, power) => 2 ** power);
+
+// The size and the axes of a chart of bytes.
+function chartFrame(container, formatAcross, across = {}) {
+  const width = container.clientWidth;
+  const rule = { stroke: colour("rule"), width: 1 };
+  const look = { stroke: colour("muted"), grid: rule, ticks: rule };
+  return {
+    width,
+    height: width < 600 ? 220 : 270,
+    padding: [8, 24, 0, 0],
+    axes: [
+      { ...look, size: 32, space: 80, values: (_, ticks) => ticks.map(formatAcross), ...across },
+      { ...look, size: 68, incrs: BINARY_STEPS, values: (_, ticks) => ticks.map(bytes) },
+    ],
+  };
 }
 
 // Canvases keep neither their size nor their colours up to date by themselves.

@@ -66,7 +66,7 @@ function describeSpot({ offsetX, offsetY }) {
 }
 
 function showMapKey() {
-  const entries = lines.slice(0, COLOURED_LINES).map((line, rank) => [swatch(lineColour(rank)), line.location]);
+  const entries = lines.slice(0, COLOURED_LINES).map((line, rank) => [swatch(lineColour(rank)), ...breakable(line.location)]);
   if (lines.length > COLOURED_LINES) entries.push([swatch("line-other"), "other lines"]);
   entries.push(lines.length > 0 ? [swatch("line-other", GARBAGE_OPACITY), "pale: garbage"] : [swatch("used"), "used"]);
   entries.push([swatch("free"), "free"]);

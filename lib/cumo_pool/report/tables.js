@@ -1,11 +1,11 @@
-// The heading, the headline figures, and the tables of lines and sizes.
+// The heading, the headline figures, and the table of sizes.
 
 function showHeading() {
   document.title = `${data.title} · GPU memory`;
-  byId("title").append(data.title);
+  byId("title").append(...breakable(data.title));
   byId("subtitle").append(data.subtitle);
   byId("footer").append(`Written by cumo_pool ${data.version}. Charts by uPlot.`);
-  if (data.alarm) byId("notices").append(element("p", "notice alarm", data.alarm));
+  if (data.alarm) byId("notices").append(element("p", "notice alarm", ...breakable(data.alarm)));
   for (const text of data.notices) byId("notices").append(element("p", "notice", text));
 }
 
@@ -27,25 +27,6 @@ function showFigures() {
   }
 }
 
-function showLines() {
-  byId("lines-section").hidden = lines.length === 0;
-  const labels = [...byId("lines").tHead.rows[0].cells].slice(1).map((cell) => cell.textContent);
-  const columns = ["referenced_bytes", "garbage_bytes", "peak_bytes", "peak_garbage_bytes", "bytes", "allocations"];
-  lines.forEach((line, rank) => {
-    const name = element("th", "", swatch(lineColour(rank)), element("code", "", line.location), element("small", "", line.label));
-    name.scope = "row";
-    const cells = columns.map((column, index) => {
-      const value = line[column];
-      const cell = element("td", value === 0 ? "zero" : "", column === "allocations" ? count(value) : bytes(value));
-      cell.dataset.label = labels[index];
-      return cell;
-    });
-    byId("lines").tBodies[0].append(element("tr", "", name, ...cells));
-  });
-  byId("lines-more").hidden = !data.omitted_lines;
-  byId("lines-more").append(`And ${count(data.omitted_lines ?? 0, "more line")}.`);
-}
-
 function showSizes() {
   const most = (column) => Math.max(1, ...data.sizes.map((row) => row[column]));
   const cell = (share, text) => {
@@ -64,6 +45,5 @@ function showSizes() {
 
 showHeading();
 showFigures();
-showLines();
 showSizes();
 for (const part of ["timeline", "map", "sizes"]) byId(`${part}-section`).hidden = data.timeline.length === 0;

@@ -6,7 +6,6 @@ const AXES = {
   time: { label: "Time", of: (sample) => sample[1] / 1e6, format: duration },
   events: { label: "Event", of: (sample) => sample[0], format: (value) => count(value) },
 };
-const BINARY_STEPS = Array.from({ length: 64 }, (_, power) => 2 ** power);
 const WHOLE_STEPS = Array.from({ length: 15 }, (_, power) => [1, 2, 5].map((step) => step * 10 ** power)).flat();
 
 const hasClock = samples.at(-1)[1] > 0;
@@ -42,9 +41,6 @@ function showsLimit() {
 
 function drawTimeline() {
   const container = byId("timeline");
-  const width = container.clientWidth;
-  const rule = { stroke: colour("rule"), width: 1 };
-  const look = { stroke: colour("muted"), grid: rule, ticks: rule };
   const series = (label, name, alpha) => ({
     label,
     stroke: colour(name),
@@ -57,17 +53,11 @@ function drawTimeline() {
   chart?.destroy();
   chart = new uPlot(
     {
-      width,
-      height: width < 600 ? 220 : 270,
-      padding: [8, 24, 0, 0],
+      ...chartFrame(container, axis.format, axis === AXES.events && { incrs: WHOLE_STEPS }),
       scales: {
         x: { time: false },
         y: { range: (_, __, max) => [0, 1.12 * Math.max(max ?? 0, showsLimit() ? data.limit_bytes : 1)] },
       },
-      axes: [
-        { ...look, size: 32, space: 80, values: (_, ticks) => ticks.map(axis.format), ...(axis === AXES.events && { incrs: WHOLE_STEPS }) },
-        { ...look, size: 68, incrs: BINARY_STEPS, values: (_, ticks) => ticks.map(bytes) },
-      ],
       series: [
         { label: axis.label, value: (_, value) => (value === null ? "–" : axis.format(value)) },
         series("Reserved", "reserved", "22"),

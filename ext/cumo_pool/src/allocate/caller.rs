@@ -4,10 +4,10 @@ use crate::gc;
 use crate::ruby::error::{self, OrRaise};
 use crate::ruby::{gvl, interrupts};
 use cumo_pool_core::allocator::Effort;
-use cumo_pool_core::base::{Error as CoreError, status};
+use cumo_pool_core::base::{Error as CoreError, OutOfMemory, status};
 use magnus::error::ErrorType;
 use magnus::prelude::*;
-use magnus::{Error, Ruby};
+use magnus::{Error, RObject, Ruby};
 
 #[derive(Clone, Copy)]
 pub enum Caller<'a> {
@@ -32,6 +32,7 @@ pub enum Setback {
     Exhausted {
         message: String,
         pool_is_off: bool,
+        details: Box<OutOfMemory>,
     },
     /// An interrupt, or what a handler raised.
     Ruby(Error),
@@ -47,13 +48,24 @@ impl<T> OrRaise<T> for Result<T, Setback> {
     fn or_raise(self, ruby: &Ruby) -> Result<T, Error> {
         self.map_err(|setback| match setback {
             Setback::Core(error) => error::to_ruby(ruby, &error),
-            Setback::Exhausted { message, pool_is_off: true } => {
+            Setback::Exhausted { message, pool_is_off: true, .. } => {
                 Error::new(ruby.get_inner(&error::CUDA), format!("{message} (error={})", status::OUT_OF_MEMORY))
             }
-            Setback::Exhausted { message, .. } => Error::new(ruby.get_inner(&error::OUT_OF_MEMORY), message),
+            Setback::Exhausted { message, details, .. } => {
+                out_of_memory(ruby, message, &details).unwrap_or_else(|interrupt| interrupt)
+            }
             Setback::Ruby(error) => error,
         })
     }
+}
+
+fn out_of_memory(ruby: &Ruby, message: String, details: &OutOfMemory) -> Result<Error, Error> {
+    let exception = ruby.get_inner(&error::OUT_OF_MEMORY).new_instance((message,))?;
+    let object = RObject::try_convert(exception.as_value())?;
+    object.ivar_set("@requested_bytes", details.requested)?;
+    object.ivar_set("@live_bytes", details.live())?;
+    object.ivar_set("@limit_bytes", details.limit)?;
+    Ok(exception.into())
 }
 
 impl Caller<'_> {

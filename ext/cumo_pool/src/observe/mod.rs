@@ -1,24 +1,34 @@
-//! Recording allocations and frees for the profiler and the tracer.
+//! Recording allocations and frees for profiles, traces and measurements.
 //!
 //! While nothing is watching, an allocation and a free each cost one relaxed load.
 //! Lock order: the observers, then a pool's locks. Nothing under the lock allocates a Ruby object.
 
+pub mod census;
 #[forbid(unsafe_code)]
 pub mod convert;
+#[forbid(unsafe_code)]
+mod findings;
+mod frames;
+mod measure;
 mod profiler;
+#[forbid(unsafe_code)]
 mod sites;
 mod tracer;
 
 use cumo_pool_core::allocator::Block;
 use cumo_pool_core::base::fork::PerProcess;
 use cumo_pool_core::base::sync::Mutex;
-use cumo_pool_core::base::{Kind, OutOfMemory};
+use cumo_pool_core::base::{Cause, Kind, OutOfMemory};
 use cumo_pool_core::pacer::Collection;
 use magnus::{Error, RModule, Ruby};
+use measure::Measure;
 use profiler::Profiler;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 use tracer::Tracer;
+
+const HOW_TO_FIND_THE_LINE: &str = "\nTo find the line that allocated it, run again with \
+    CUMO_MEMORY_POOL_REPORT=memory.html. CumoPool.holders names the variables that hold it.";
 
 static WATCHING: AtomicBool = AtomicBool::new(false);
 static OBSERVERS: PerProcess<Mutex<Observers>> = PerProcess::empty();
@@ -27,6 +37,7 @@ static OBSERVERS: PerProcess<Mutex<Observers>> = PerProcess::empty();
 struct Observers {
     profilers: Vec<(u64, Profiler)>,
     tracers: Vec<(u64, Tracer)>,
+    measures: Vec<(u64, Measure)>,
 }
 
 #[inline]
@@ -44,12 +55,17 @@ fn next_id() -> u64 {
 fn with_observers<T>(work: impl FnOnce(&mut Observers) -> T) -> T {
     let fresh = || {
         let tracers = Tracer::for_child().map(|tracer| (next_id(), tracer)).into_iter().collect();
-        Mutex::new(Observers { profilers: Vec::new(), tracers })
+        Mutex::new(Observers { profilers: Vec::new(), tracers, measures: Vec::new() })
     };
     let mut observers = OBSERVERS.get_or_init(fresh).lock();
     let result = work(&mut observers);
-    WATCHING.store(!observers.profilers.is_empty() || !observers.tracers.is_empty(), Relaxed);
+    WATCHING.store(observers.profilers.len() + observers.tracers.len() + observers.measures.len() > 0, Relaxed);
     result
+}
+
+fn take<T>(observers: &mut Vec<(u64, T)>, id: u64) -> Option<T> {
+    let index = observers.iter().position(|(other, _)| *other == id)?;
+    Some(observers.remove(index).1)
 }
 
 impl Observers {
@@ -76,6 +92,9 @@ pub fn allocated(ruby: impl FnOnce() -> Option<Ruby>, requested: u64, block: &Bl
 fn record_allocation(ruby: Option<&Ruby>, requested: u64, block: &Block, from_default: bool) {
     with_observers(|observers| {
         observers.each_profiler(|profiler| profiler.allocated(ruby, requested, block));
+        if let Some(ruby) = ruby {
+            observers.measures.iter_mut().for_each(|(_, measure)| measure.allocated(ruby, requested));
+        }
         // A trace answers whether a program fits a card, so memory that was put on the host is left out.
         if from_default || matches!(block.kind, Kind::Managed | Kind::Device) {
             observers.each_tracer(|tracer| tracer.allocated(requested, block));
@@ -118,17 +137,27 @@ pub fn collected(collection: Collection, cost: Duration) {
 /// Just before the error is raised.
 pub fn failed(details: &OutOfMemory) {
     if WATCHING.load(Relaxed) {
-        with_observers(|observers| observers.each_tracer(|tracer| tracer.failed(details.requested)));
+        with_observers(|observers| {
+            observers.each_profiler(Profiler::settle_census);
+            observers.each_tracer(|tracer| tracer.failed(details.requested));
+        });
     }
 }
 
 pub fn out_of_memory_message(details: &OutOfMemory) -> String {
     // The oldest profile has seen the most.
-    let lines = with_observers(|observers| observers.profilers.first().map(|(_, profiler)| profiler.top_lines()));
-    format!("{details}{}", lines.unwrap_or_default())
+    let lines = with_observers(|observers| findings::top_lines(&observers.profilers.first()?.1));
+    let advice = match details.cause() {
+        Cause::LiveData | Cause::Fragmentation => HOW_TO_FIND_THE_LINE,
+        _ => "",
+    };
+    format!("{details}{}", lines.as_deref().unwrap_or(advice))
 }
 
 pub fn init(native: RModule) -> Result<(), Error> {
+    census::register();
+    frames::init(native)?;
+    measure::init(native)?;
     profiler::init(native)?;
     tracer::init(native)
 }

@@ -3,28 +3,22 @@
 //! Ruby starts it, closes it, collects, and takes the result. Between the close and the result only
 //! frees count: what they take away was garbage, and what is left is referenced.
 
-use super::sites::Sites;
-use super::{convert, next_id, with_observers};
+use super::sites::{Marks, Sites};
+use super::{Observers, census, convert, findings, next_id, take, with_observers};
 use crate::ruby::{fill, hash, process};
 use cumo_pool_core::allocator::Block;
-use cumo_pool_core::base::size::Human;
-use cumo_pool_core::observe::profile::{Allocation, Extent, Recording, SiteUse};
+use cumo_pool_core::observe::profile::{Allocation, Extent, Recording, SiteUse, Survival};
 use cumo_pool_core::pacer::Collection;
 use cumo_pool_core::pool::Pool;
 use magnus::prelude::*;
 use magnus::{Error, RArray, RHash, RModule, RString, Ruby, function};
-use std::cmp::Reverse;
-use std::fmt::Write;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-
-/// How many lines an out-of-memory message names.
-const TOP_LINES: usize = 5;
 
 /// More marks than a chart has pixels would only merge.
 const MAX_MARKS: usize = 2048;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Collections {
     minor: u64,
     major: u64,
@@ -35,7 +29,7 @@ struct Collections {
 }
 
 /// The totals of the default pools.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Totals {
     used: u64,
     reserved: u64,
@@ -56,9 +50,13 @@ fn pools() -> &'static [Arc<Pool>] {
     process::started().map_or(&[], |runtime| runtime.defaults.pools())
 }
 
+#[derive(Clone)]
 pub struct Profiler {
-    recording: Recording,
-    sites: Sites,
+    pub recording: Recording,
+    pub sites: Sites,
+    pub survival: Survival,
+    /// A full collection has run, and may still have finalizers to come.
+    census_is_open: bool,
     collections: Collections,
     started: Instant,
     before: Totals,
@@ -70,10 +68,12 @@ pub struct Profiler {
 }
 
 impl Profiler {
-    fn new(ruby: &Ruby, library_marks: Vec<Vec<u8>>) -> Self {
+    fn new(ruby: &Ruby, marks: Marks) -> Self {
         Self {
             recording: Recording::default(),
-            sites: Sites::new(library_marks),
+            sites: Sites::new(marks),
+            survival: Survival::default(),
+            census_is_open: false,
             collections: Collections::default(),
             started: Instant::now(),
             before: Totals::now(),
@@ -90,20 +90,28 @@ impl Profiler {
         if let Some(ruby) = ruby {
             self.look_at_collector(ruby);
         }
-        let site = self.sites.current(ruby);
+        self.settle_census();
+        let (site, stack) = self.sites.charge(ruby, requested);
         if block.address == 0 {
             return self.recording.ledger.count(requested, site);
         }
         // An address comes back unannounced when its memory went with a destroyed context.
         self.freeing(block.address, true);
         let extent = Extent { address: block.address, size: block.size };
-        self.recording.allocate(block.address, Allocation { block: extent, requested, site });
         self.used += block.size;
         self.sample(0);
+        let birth = self.survival.allocate(site, requested, self.recording.timeline.latest().micros);
+        self.recording.allocate(block.address, Allocation { block: extent, requested, site, stack, birth });
+        if ruby.is_some() && self.survival.wants_census(site) {
+            census::schedule();
+        }
     }
 
     pub fn freeing(&mut self, address: u64, by_hand: bool) {
-        let Some(Allocation { block, .. }) = self.recording.free(address, by_hand, pools()) else { return };
+        let Some(allocation) = self.recording.free(address, by_hand, pools()) else { return };
+        let Allocation { block, requested, site, stack, birth } = allocation;
+        self.survival.free(site, requested, birth, by_hand);
+        self.sites.release(stack, requested);
         self.used -= block.size;
         if self.closed.is_none() {
             self.sample(block.size);
@@ -112,6 +120,7 @@ impl Profiler {
 
     pub fn collected(&mut self, collection: Collection, cost: Duration) {
         let major = collection == Collection::Major;
+        self.census_is_open |= major;
         let mark = (self.recording.timeline.latest().event, self.micros(), major);
         let Collections { minor: minors, major: majors, time, marks, thinnings } = &mut self.collections;
         if (*minors + *majors).trailing_zeros() >= *thinnings {
@@ -125,22 +134,19 @@ impl Profiler {
         *time += cost;
     }
 
-    /// The end of an out-of-memory message. A full collection has just run, so these are referenced.
-    pub fn top_lines(&self) -> String {
-        let mut sites: Vec<_> = self.recording.ledger.sites().into_iter().enumerate().collect();
-        sites.retain(|(_, usage)| usage.live_bytes > 0);
-        sites.sort_by_key(|(_, usage)| Reverse(usage.live_bytes));
-        let mut text = String::from(if sites.is_empty() { "" } else { "\nStill referenced, by line:" });
-        for (site, SiteUse { live_bytes, live_blocks, .. }) in sites.into_iter().take(TOP_LINES) {
-            let site = self.sites.get(site);
-            let plural = if live_blocks == 1 { "" } else { "s" };
-            _ = write!(text, "\n  {} in {live_blocks} block{plural} from ", Human(live_bytes));
-            _ = match &site.path {
-                Some(path) => write!(text, "{}:{}", String::from_utf8_lossy(path), site.line),
-                None => write!(text, "outside Ruby code"),
-            };
+    /// After a full collection that a profile asked for.
+    pub fn open_census(&mut self, ruby: &Ruby) {
+        self.look_at_collector(ruby);
+        self.census_is_open = true;
+    }
+
+    /// Call it once the program has run again, by when Cumo's finalizers have too.
+    #[inline]
+    pub fn settle_census(&mut self) {
+        if std::mem::take(&mut self.census_is_open) && self.closed.is_none() {
+            self.survival.census();
+            self.sites.census();
         }
-        text
     }
 
     fn micros(&self) -> u64 {
@@ -161,30 +167,9 @@ impl Profiler {
 
     fn close(&mut self, ruby: &Ruby) {
         self.look_at_collector(ruby);
+        self.settle_census();
+        self.survival.end();
         self.closed = Some((self.started.elapsed(), self.recording.ledger.sites()));
-    }
-
-    fn lines(&self, ruby: &Ruby, at_close: &[SiteUse]) -> Result<RArray, Error> {
-        let text = |bytes: &[u8]| ruby.enc_str_new(bytes, ruby.utf8_encoding());
-        let sites = self.recording.ledger.sites().into_iter().zip(at_close).enumerate();
-        ruby.ary_try_from_iter(sites.filter(|(_, (usage, _))| usage.allocations > 0).map(
-            |(index, (usage, at_close))| {
-                let site = self.sites.get(index);
-                Ok(hash!(ruby, {
-                    site: index,
-                    path: site.path.as_deref().map(text),
-                    lineno: site.line,
-                    label: text(&site.label),
-                    allocations: usage.allocations,
-                    bytes: usage.bytes,
-                    peak_bytes: usage.peak_bytes,
-                    peak_garbage_bytes: usage.peak_garbage_bytes,
-                    referenced_blocks: usage.live_blocks,
-                    referenced_bytes: usage.live_bytes,
-                    garbage_bytes: at_close.live_bytes - usage.live_bytes,
-                }))
-            },
-        ))
     }
 
     fn into_result(mut self, ruby: &Ruby) -> Result<RHash, Error> {
@@ -197,7 +182,9 @@ impl Profiler {
             start: (self.before.used, self.before.reserved),
             peak_reserved_bytes: self.recording.timeline.samples().iter().map(|sample| sample.reserved).max().unwrap_or(0),
             driver_allocations: Totals::now().driver_allocations - self.before.driver_allocations,
-            lines: self.lines(ruby, &at_close)?,
+            lines: findings::lines(ruby, &self, &at_close, duration)?,
+            frames: findings::frames(ruby, &self.sites),
+            survival_micros: self.survival.sample_micros(duration.as_micros() as u64),
             collections: hash!(ruby, {
                 minor: collections.minor,
                 major: collections.major,
@@ -208,11 +195,14 @@ impl Profiler {
     }
 }
 
-fn start(ruby: &Ruby, library_marks: RArray) -> Result<u64, Error> {
+fn start(ruby: &Ruby, own: RArray, libraries: RArray, project: RString) -> Result<u64, Error> {
     // SAFETY: no Ruby code runs while a string's bytes are copied.
-    let copy = |mark| RString::try_convert(mark).map(|mark| unsafe { mark.as_slice() }.to_vec());
-    let (id, profiler) =
-        (next_id(), Profiler::new(ruby, library_marks.into_iter().map(copy).collect::<Result<_, _>>()?));
+    let copy = |text: RString| unsafe { text.as_slice() }.to_vec();
+    let copy_all = |marks: RArray| -> Result<_, Error> {
+        marks.into_iter().map(|mark| RString::try_convert(mark).map(copy)).collect()
+    };
+    let marks = Marks { own: copy_all(own)?, libraries: copy_all(libraries)?, project: copy(project) };
+    let (id, profiler) = (next_id(), Profiler::new(ruby, marks));
     with_observers(|observers| observers.profilers.push((id, profiler)));
     Ok(id)
 }
@@ -223,21 +213,29 @@ fn close(ruby: &Ruby, id: u64) {
     });
 }
 
-fn take(id: u64) -> Option<Profiler> {
-    with_observers(|observers| {
-        let index = observers.profilers.iter().position(|(other, _)| *other == id)?;
-        Some(observers.profilers.remove(index).1)
-    })
+/// Starts a profile that has seen all that `id` has, so that it can end while that one goes on.
+fn copy(id: u64) -> u64 {
+    let new_id = next_id();
+    with_observers(|Observers { profilers, .. }| {
+        let original = profilers.iter().find(|(other, _)| *other == id);
+        profilers.extend(original.map(|(_, profiler)| (new_id, profiler.clone())));
+    });
+    new_id
+}
+
+fn remove(id: u64) -> Option<Profiler> {
+    with_observers(|observers| take(&mut observers.profilers, id))
 }
 
 /// In a child that was forked inside the block, the profile is empty.
 fn result(ruby: &Ruby, id: u64) -> Result<RHash, Error> {
-    take(id).unwrap_or_else(|| Profiler::new(ruby, Vec::new())).into_result(ruby)
+    remove(id).unwrap_or_else(|| Profiler::new(ruby, Marks::default())).into_result(ruby)
 }
 
 pub fn init(native: RModule) -> Result<(), Error> {
-    native.define_singleton_method("profile_start", function!(start, 1))?;
+    native.define_singleton_method("profile_start", function!(start, 3))?;
+    native.define_singleton_method("profile_copy", function!(copy, 1))?;
     native.define_singleton_method("profile_close", function!(close, 1))?;
     native.define_singleton_method("profile_result", function!(result, 1))?;
-    native.define_singleton_method("profile_discard", function!(|id: u64| drop(take(id)), 1))
+    native.define_singleton_method("profile_discard", function!(|id: u64| drop(remove(id)), 1))
 }

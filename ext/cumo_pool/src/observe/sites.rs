@@ -1,91 +1,196 @@
-//! Finds the user's line that is allocating, and gives each such line a number.
+//! Numbers the files, frames, stacks and sites that allocate, and keeps copies of their names.
 //!
-//! It runs inside Cumo's allocator, where a GC is unsafe, so it allocates no Ruby object. It keeps
-//! copies of names and no frames, so there is nothing for the GC to mark or move.
+//! A warm allocation costs one look-up of a path for each change of file along its stack, and one
+//! of the whole stack.
 
-use magnus::rb_sys::FromRawValue;
-use magnus::{RString, Ruby, Value};
-use rb_sys::VALUE;
+use super::frames::{RawFrame, StackReader};
+use magnus::Ruby;
 use rustc_hash::FxHashMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
-/// The user's frame is nearly always among the first few, and each frame read costs a line look-up.
-const SHALLOW_FRAMES: usize = 6;
-const DEEP_FRAMES: usize = 128;
+/// Each frame read costs a line look-up, so a stack is cut here, unless none of these is the user's.
+const KEPT_FRAMES: usize = 48;
+const SEARCHED_FRAMES: usize = 2048;
 
-/// Stands for allocations with no Ruby frame, as from a native thread.
-const NO_SITE: u32 = 0;
+/// Whose a file is, from the least to the most worth charging.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Author {
+    /// This gem, Cumo or Ruby's core.
+    Own,
+    Library,
+    User,
+}
 
-#[derive(Default)]
-pub struct Site {
-    pub path: Option<Vec<u8>>,
+/// A path that holds one of `own` or `libraries` is not the user's.
+#[derive(Clone, Default)]
+pub struct Marks {
+    pub own: Vec<Vec<u8>>,
+    pub libraries: Vec<Vec<u8>>,
+    /// The program's folder. A `vendor` above it is not the program's.
+    pub project: Vec<u8>,
+}
+
+impl Marks {
+    fn author(&self, path: &[u8]) -> Author {
+        let holds = |text: &[u8], mark: &[u8]| text.windows(mark.len()).any(|part| part == mark);
+        let inside = path.strip_prefix(&self.project[..]).filter(|rest| rest.starts_with(b"/")).unwrap_or(path);
+        if self.own.iter().any(|mark| holds(path, mark)) {
+            Author::Own
+        } else if self.libraries.iter().any(|mark| holds(path, mark)) || holds(inside, b"/vendor/") || is_in_gem(path) {
+            Author::Library
+        } else {
+            Author::User
+        }
+    }
+}
+
+/// Bundler may choose its folder after the profile has begun, so a gem is known by the layout around it.
+fn is_in_gem(path: &[u8]) -> bool {
+    let mut folders = Path::new(OsStr::from_bytes(path)).ancestors().filter(|folder| folder.ends_with("gems"));
+    folders.any(|folder| folder.ends_with("bundler/gems") || folder.with_file_name("specifications").is_dir())
+}
+
+/// A file's number and a line in it.
+type Spot = (u32, i32);
+
+#[derive(Clone)]
+pub struct Frame {
+    pub file: u32,
     pub line: i32,
     pub label: Vec<u8>,
+    /// Its number as a site, once it has been charged.
+    site: Option<u32>,
 }
 
-struct SourceFile {
-    is_library: bool,
-    sites: FxHashMap<i32, u32>,
+#[derive(Clone, Default)]
+pub struct CallStack {
+    /// Innermost first.
+    pub frames: Vec<u32>,
+    pub site: u32,
+    pub allocations: u64,
+    pub bytes: u64,
+    pub live_bytes: u64,
+    /// The most that a census has found.
+    pub surviving_bytes: u64,
 }
 
+/// Site 0 and stack 0 stand for allocations with no Ruby frame, as from a native thread.
+#[derive(Clone)]
 pub struct Sites {
-    /// A file whose path holds any of these is not the user's.
-    library_marks: Vec<Vec<u8>>,
-    files: FxHashMap<Vec<u8>, SourceFile>,
-    sites: Vec<Site>,
+    pub files: Vec<(Vec<u8>, Author)>,
+    pub frames: Vec<Frame>,
+    pub stacks: Vec<CallStack>,
+    /// The frame of each site.
+    sites: Vec<Option<u32>>,
+    marks: Marks,
+    file_numbers: FxHashMap<Vec<u8>, u32>,
+    frame_numbers: FxHashMap<Spot, u32>,
+    stack_numbers: FxHashMap<Vec<Spot>, u32>,
+    reader: StackReader,
+    /// The stack that is being looked up.
+    spots: Vec<Spot>,
 }
 
 impl Sites {
-    pub fn new(library_marks: Vec<Vec<u8>>) -> Self {
-        Self { library_marks, files: FxHashMap::default(), sites: vec![Site::default()] }
+    pub fn new(marks: Marks) -> Self {
+        Self {
+            files: Vec::new(),
+            frames: Vec::new(),
+            stacks: vec![CallStack::default()],
+            sites: vec![None],
+            marks,
+            file_numbers: FxHashMap::default(),
+            frame_numbers: FxHashMap::default(),
+            stack_numbers: [(Vec::new(), 0)].into_iter().collect(),
+            reader: StackReader::default(),
+            spots: Vec::new(),
+        }
     }
 
-    pub fn get(&self, site: usize) -> &Site {
-        &self.sites[site]
+    /// The path and the frame of a site that is in Ruby code.
+    pub fn get(&self, site: usize) -> Option<(&[u8], &Frame)> {
+        let frame = &self.frames[self.sites[site]? as usize];
+        Some((&self.files[frame.file as usize].0, frame))
     }
 
-    /// The innermost frame that is the user's or, failing that, the innermost in Ruby at all.
-    pub fn current(&mut self, ruby: Option<&Ruby>) -> u32 {
-        let Some(ruby) = ruby else { return NO_SITE };
-        self.search::<SHALLOW_FRAMES>(ruby, false)
-            .or_else(|| self.search::<DEEP_FRAMES>(ruby, false))
-            .or_else(|| self.search::<SHALLOW_FRAMES>(ruby, true))
-            .unwrap_or(NO_SITE)
+    /// Counts a request against the calling stack. Returns the numbers of its site and of the stack.
+    pub fn charge(&mut self, ruby: Option<&Ruby>, bytes: u64) -> (u32, u32) {
+        let number = ruby.map_or(0, |ruby| self.current_stack(ruby));
+        let stack = &mut self.stacks[number as usize];
+        stack.allocations += 1;
+        stack.bytes = stack.bytes.saturating_add(bytes);
+        stack.live_bytes += bytes;
+        (stack.site, number)
     }
 
-    fn search<const DEPTH: usize>(&mut self, _gvl: &Ruby, libraries_too: bool) -> Option<u32> {
-        let (mut frames, mut lines) = ([0; DEPTH], [0; DEPTH]);
-        // SAFETY: the GVL is held, and both arrays have room for `DEPTH` entries.
-        let count = unsafe { rb_sys::rb_profile_frames(0, DEPTH as i32, frames.as_mut_ptr(), lines.as_mut_ptr()) };
-        frames.into_iter().zip(lines).take(count as usize).find_map(|(frame, line)| {
-            // SAFETY: the frame is on this thread's stack, which keeps its strings alive, and no Ruby
-            // code runs while they are borrowed. A C function has no path, and is passed over before
-            // the call that would allocate a name for it.
-            let (path, label) = unsafe {
-                let path = bytes(rb_sys::rb_profile_frame_path(frame))?;
-                let absolute = bytes(rb_sys::rb_profile_frame_absolute_path(frame));
-                (absolute.unwrap_or(path), bytes(rb_sys::rb_profile_frame_label(frame)))
-            };
-            self.number(path, line, label.unwrap_or_default(), libraries_too)
+    pub fn release(&mut self, stack: u32, bytes: u64) {
+        self.stacks[stack as usize].live_bytes -= bytes;
+    }
+
+    pub fn census(&mut self) {
+        self.stacks.iter_mut().for_each(|stack| stack.surviving_bytes = stack.surviving_bytes.max(stack.live_bytes));
+    }
+
+    fn current_stack(&mut self, ruby: &Ruby) -> u32 {
+        let mut depth = KEPT_FRAMES;
+        if !self.read(ruby, depth) && self.first_of_user().is_none() {
+            depth = SEARCHED_FRAMES;
+            self.read(ruby, depth);
+            // The frames between those that are kept and the user's are left out.
+            let user = self.first_of_user().filter(|&index| index >= KEPT_FRAMES).map(|index| self.spots[index]);
+            self.spots.truncate(KEPT_FRAMES);
+            self.spots.extend(user);
+        }
+        self.stack_numbers.get(&self.spots).copied().unwrap_or_else(|| self.add_stack(ruby, depth))
+    }
+
+    fn read(&mut self, ruby: &Ruby, depth: usize) -> bool {
+        let Self { reader, spots, files, file_numbers, marks, .. } = self;
+        spots.clear();
+        // The frames of one file share its path's bytes.
+        let (mut last_path, mut file) = (std::ptr::from_ref::<[u8]>(&[]), 0);
+        reader.read(ruby, depth, |RawFrame { path, line, .. }| {
+            if !std::ptr::eq(path, last_path) {
+                last_path = path;
+                file = file_numbers.get(path).copied().unwrap_or_else(|| {
+                    files.push((path.to_vec(), marks.author(path)));
+                    *file_numbers.entry(path.to_vec()).or_insert(files.len() as u32 - 1)
+                });
+            }
+            spots.push((file, line));
         })
     }
 
-    fn number(&mut self, path: &[u8], line: i32, label: &[u8], libraries_too: bool) -> Option<u32> {
-        if !self.files.contains_key(path) {
-            let is_library = self.library_marks.iter().any(|mark| path.windows(mark.len()).any(|part| part == mark));
-            self.files.insert(path.to_vec(), SourceFile { is_library, sites: FxHashMap::default() });
-        }
-        let file = self.files.get_mut(path).filter(|file| libraries_too || !file.is_library)?;
-        Some(*file.sites.entry(line).or_insert_with(|| {
-            self.sites.push(Site { path: Some(path.to_vec()), line, label: label.to_vec() });
-            self.sites.len() as u32 - 1
-        }))
+    fn author(&self, (file, _): Spot) -> Author {
+        self.files[file as usize].1
     }
-}
 
-/// # Safety
-///
-/// `value` is a live object, and stays alive and unchanged for `'a`.
-unsafe fn bytes<'a>(value: VALUE) -> Option<&'a [u8]> {
-    // SAFETY: the caller vouches for the object and for the lifetime.
-    unsafe { RString::from_value(Value::from_raw(value)).map(|string| &*std::ptr::from_ref(string.as_slice())) }
+    fn first_of_user(&self) -> Option<usize> {
+        self.spots.iter().position(|&spot| self.author(spot) == Author::User)
+    }
+
+    /// Its site is the innermost frame that is the user's, else a library's, else any.
+    #[cold]
+    fn add_stack(&mut self, ruby: &Ruby, depth: usize) -> u32 {
+        let Self { reader, frames, frame_numbers, file_numbers, .. } = self;
+        reader.read(ruby, depth, |raw| {
+            let (file, line) = (file_numbers[raw.path], raw.line);
+            frame_numbers.entry((file, line)).or_insert_with(|| {
+                frames.push(Frame { file, line, label: raw.label().to_vec(), site: None });
+                frames.len() as u32 - 1
+            });
+        });
+        let charged = self.spots.iter().rev().max_by_key(|&&spot| self.author(spot));
+        let site = charged.map(|spot| self.frame_numbers[spot]).map_or(0, |frame| {
+            *self.frames[frame as usize].site.get_or_insert_with(|| {
+                self.sites.push(Some(frame));
+                self.sites.len() as u32 - 1
+            })
+        });
+        let frames = self.spots.iter().map(|spot| self.frame_numbers[spot]).collect();
+        self.stacks.push(CallStack { frames, site, ..CallStack::default() });
+        *self.stack_numbers.entry(self.spots.clone()).or_insert(self.stacks.len() as u32 - 1)
+    }
 }

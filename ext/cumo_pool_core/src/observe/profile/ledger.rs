@@ -8,6 +8,9 @@ pub struct Allocation {
     pub block: Extent,
     pub requested: u64,
     pub site: u32,
+    pub stack: u32,
+    /// By the clock of [`super::Survival`].
+    pub birth: u64,
 }
 
 /// Bytes are as requested.
@@ -30,6 +33,7 @@ pub struct SizeClass {
     pub bytes: u64,
 }
 
+#[derive(Clone)]
 struct Entry {
     allocation: Allocation,
     /// Counts allocations from 1.
@@ -39,6 +43,7 @@ struct Entry {
 }
 
 /// A block that was live at the peak and has been freed since.
+#[derive(Clone)]
 struct Departed {
     entry: Entry,
     garbage: bool,
@@ -52,7 +57,7 @@ struct Departed {
 ///
 /// An **epoch** ends when the caller sees that the collector has run. Frees cannot ask the collector,
 /// so `departed[judged..]` wait for the next look to learn the epoch in which they happened.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Ledger {
     live: FxHashMap<u64, Entry>,
     departed: Vec<Departed>,
@@ -128,6 +133,10 @@ impl Ledger {
         self.allocations
     }
 
+    pub fn live(&self) -> impl Iterator<Item = &Allocation> {
+        self.live.values().map(|entry| &entry.allocation)
+    }
+
     pub fn live_blocks(&self) -> u64 {
         self.live.len() as u64
     }
@@ -170,7 +179,7 @@ impl Ledger {
 }
 
 #[inline]
-fn slot<T: Clone + Default>(items: &mut Vec<T>, index: u32) -> &mut T {
+pub(super) fn slot<T: Clone + Default>(items: &mut Vec<T>, index: u32) -> &mut T {
     let index = index as usize;
     if index >= items.len() {
         items.resize(index + 1, T::default());
@@ -183,7 +192,10 @@ mod tests {
     use super::*;
 
     fn allocate(ledger: &mut Ledger, address: u64, size: u64, site: u32) {
-        ledger.allocate(address, Allocation { block: Extent { address, size }, requested: size, site });
+        ledger.allocate(
+            address,
+            Allocation { block: Extent { address, size }, requested: size, site, stack: 0, birth: 0 },
+        );
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 /// A peak lasts until the next free, so the segments are listed only then, and only if the driver
 /// has been called since they were last listed.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Recording {
     pub ledger: Ledger,
     pub timeline: Timeline,

@@ -38,7 +38,7 @@ impl Bucket {
 }
 
 /// Invariant: every bucket but the last covers `2^halvings` events.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Timeline {
     buckets: Vec<Bucket>,
     halvings: u32,

@@ -113,7 +113,7 @@ impl Player {
             Ok(block) => {
                 self.used += block.size;
                 let block = Extent { address: block.address, size: block.size };
-                self.result.recording.allocate(pointer, Allocation { block, requested, site: 0 });
+                self.result.recording.allocate(pointer, Allocation { block, requested, site: 0, stack: 0, birth: 0 });
             }
             Err(Error::OutOfMemory(_)) => {
                 let live = self.result.recording.ledger.live_bytes();

@@ -1,0 +1,104 @@
+# frozen_string_literal: true
+
+require_relative "../test_helper"
+require_relative "command_line"
+
+class GrowthTest < CumoPoolTest
+  include CommandLine
+
+  # Profiles +steps+ runs of +step+, with buffers and with Cumo's arrays, and with `kept` both outliving
+  # the profile and not. Gives the number of growing lines for each.
+  def growing_lines(step, steps: 200, env: {})
+    in_child(<<~RUBY, cumo: true, env:)
+      [CumoPool.method(:allocate), method(:cumo_array)].product([true, false]).map do |maker, outlives|
+        make = maker.to_proc
+        outer = []
+        3.times { GC.start }
+        profile = CumoPool.profile do
+          garbage do
+            kept = outlives ? outer : []
+            #{steps}.times do |i|
+              make.call(MIB)
+              #{step}
+            end
+          end
+        end
+        profile.growing.size
+      end
+    RUBY
+  end
+
+  def test_a_leak_whose_owner_has_returned_is_named_first
+    write("app.rb", <<~RUBY)
+      WEIGHTS = CumoPool.allocate(600 << 20)
+      def main; h = []; 100.times { h << CumoPool.allocate(4 << 20) }; end; main
+    RUBY
+    result = cumo_pool("run", "--report", "out.html", "app.rb")
+    assert_match(%r{^app\.rb:2 keeps growing, by [\d.]+ .iB/s, and (reached|still holds) 400 MiB}, result.stderr)
+    assert_equal ["app.rb:2", "app.rb:1"], page_data("out.html")["lines"].map { _1["location"] }
+    refute_match(/only waited.*\n.*went out of scope/, result.stderr)
+    refute_includes File.binread(path("out.html")), "needs no fix"
+  end
+
+  def test_a_leak_grows
+    assert_equal [1] * 4, growing_lines("kept << make.call(MIB)")
+  end
+
+  def test_a_leak_grows_under_rubys_own_pacing
+    assert_equal [1] * 4, growing_lines("kept << make.call(KIB)", env: { CUMO_MEMORY_POOL_GC: "0" })
+  end
+
+  def test_a_leak_grows_among_the_garbage_of_its_own_line
+    assert_equal [1] * 4, growing_lines("kept << Array.new(8) { make.call(KIB) }.first")
+  end
+
+  def test_a_loop_with_no_leak_does_not
+    assert_equal [0] * 4, growing_lines("kept[0] = make.call(MIB)")
+  end
+
+  def test_a_cache_that_fills_and_stays_level_does_not
+    assert_equal [0] * 4, growing_lines("kept[i % 100] ||= make.call(MIB)")
+    assert_equal [0] * 4, growing_lines("kept[i % 60] = make.call(MIB)")
+  end
+
+  def test_a_warm_up_does_not
+    assert_equal [0] * 4, growing_lines("kept.concat(Array.new(30) { make.call(KIB) }) if i < 3")
+  end
+
+  def test_with_no_collection_a_leak_is_told_from_garbage_and_from_blocks_freed_by_hand
+    in_child(<<~RUBY)
+      GC.disable
+      kept = []
+      collections = GC.count
+      profile = CumoPool.profile do
+        100.times do
+          garbage { CumoPool.allocate(2 * KIB) }
+          CumoPool.allocate(MIB).free
+          kept << CumoPool.allocate(KIB)
+        end
+        assert_equal collections, GC.count
+      end
+      assert_equal [100 * KIB], profile.growing.map(&:surviving_bytes)
+    RUBY
+  end
+
+  def test_the_rate_is_in_bytes_a_second
+    kept = []
+    profile = CumoPool.profile { 20.times { (kept << CumoPool.allocate(KIB)) && sleep(0.002) } }
+    # It is taken over the last three quarters, which last at least their sleeps and at most the whole run.
+    assert_includes((15 * KIB / profile.seconds)..(KIB / 0.002), profile.lines.first.growth_rate)
+  end
+
+  def test_a_profile_collects_a_logarithmic_number_of_times_and_not_for_a_steady_loop
+    steady, leaking = in_child(<<~RUBY)
+      kept = []
+      [-> { CumoPool.allocate(8).free }, -> { kept << CumoPool.allocate(8) }].map do |step|
+        CumoPool.profile do
+          (0...20_000).count { count = GC.count; step.call; GC.count > count && %i[capi method].include?(GC.latest_gc_info(:gc_by)) }
+        end.value
+      end
+    RUBY
+    assert_equal 0, steady
+    assert_includes 5..20, leaking
+  end
+end
