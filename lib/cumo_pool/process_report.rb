@@ -91,13 +91,20 @@ module CumoPool
     end
 
     def write(profile, ending)
-      # Walking the heap is worth its time only if something has leaked.
-      holders = profile.growing.any? { _1.referenced_bytes.positive? } ? CumoPool.holders : []
+      holders = holders_for(profile)
       path = @child ? Family.own_name(@path) : @path
       # Only now: json loaded earlier would pin its version before the program's Bundler chose one.
       require_relative "report"
       Report.of_run(profile, @title, ending:, holders:).write(path)
       say("\nWrote #{Text.printable(path)}\n")
+    end
+
+    # Walking the heap is worth its time only if something has leaked, and never worth the page.
+    def holders_for(profile)
+      profile.growing.any? { _1.referenced_bytes.positive? } ? CumoPool.holders : []
+    rescue StandardError => e
+      say("cumo_pool: the report has no holders: #{e.message}\n")
+      []
     end
 
     def ending(error)

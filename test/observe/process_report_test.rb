@@ -22,6 +22,12 @@ class ProcessReportTest < CumoPoolTest
     assert_equal ["$kept → Array → 50 × Buffer[1 KiB], 50 KiB"], page["holders"]
   end
 
+  def test_a_failed_search_for_holders_does_not_cost_the_page
+    result = ruby("$kept = Array.new(50) { CumoPool.allocate(8) }; $kept[0].define_singleton_method(:size) { 1 / 0 }")
+    assert_match(/no holders: divided by 0/, result.stderr)
+    assert_equal [400], sizes("page.html")
+  end
+
   def test_children_that_allocate_write_their_own
     forked, spawned = ruby(<<~RUBY).stdout.split
       CumoPool.allocate(1)
