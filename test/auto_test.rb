@@ -49,7 +49,7 @@ class AutoTest < CumoPoolTest
         kept = cumo_array(KIB)
         assert_equal [KIB, 0], [memory_pool.used_bytes, Cumo::StandIn.own_used_bytes]
         assert_predicate CumoPool, :attached?
-        assert_empty ObjectSpace.each_object(TracePoint).select(&:enabled?)
+        assert_equal 1, ObjectSpace.each_object(TracePoint).count(&:enabled?), "only the one on Ractor.new is left"
       RUBY
     end
   end

@@ -45,7 +45,8 @@ class ScenariosTest < CumoPoolTest
     before, majors = GC.count, CumoPool.stats[:major_collections]
     10_000.times { take(MIB) }
     assert_operator GC.count - before, :<=, 1000
-    assert_equal majors, CumoPool.stats[:major_collections]
+    # Ruby turns one or two minor collections into major ones, as the new heap grows old.
+    assert_operator CumoPool.stats[:major_collections] - majors, :<=, 2
   RUBY
 
   scenario :finalizers_may_use_the_pool_under_gc_stress, <<~RUBY, limit: "16MiB"

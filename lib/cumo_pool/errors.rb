@@ -1,5 +1,7 @@
 # frozen_string_literal: true
 
+require_relative "out_of_memory_figures"
+
 # The errors. None needs a Cumo constant.
 module CumoPool
   class Error < StandardError; end
@@ -14,7 +16,9 @@ module CumoPool
   class NoDeviceError < Error; end
 
   # Included by OutOfMemoryError, and by the class of Cumo's that takes its place.
-  module AnyOutOfMemory; end
+  module AnyOutOfMemory
+    include OutOfMemoryFigures
+  end
 
   # The same for DriverError.
   module AnyDriverError; end

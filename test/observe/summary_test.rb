@@ -24,7 +24,7 @@ class SummaryTest < CumoPoolTest
   def test_a_snapshot_tiles_each_segment_with_blocks
     in_child(<<~RUBY, cumo: true)
       assert_empty CumoPool.snapshot
-      first, hole, last = cumo_array(MIB), cumo_array(MIB), CumoPool.allocate(MIB)
+      first, hole, last = cumo_array(64 * KIB), cumo_array(64 * KIB), CumoPool.allocate(64 * KIB)
       hole.free
       segment, = CumoPool.snapshot
       assert_equal [0, first.address, CumoPool.stats[:reserved_bytes]], segment.values_at(:device, :address, :size)

@@ -2,13 +2,13 @@
 
 mod collect;
 mod heap;
-mod job;
 mod padding;
 
 pub use collect::{full_without_interrupts, is_disabled};
 pub use heap::is_finalizing;
 
 use crate::observe;
+use crate::ruby::job::job;
 use crate::ruby::process;
 use cumo_pool_core::base::fork::PerProcess;
 use cumo_pool_core::base::size::Human;
@@ -16,7 +16,6 @@ use cumo_pool_core::base::sync::Mutex;
 use cumo_pool_core::pacer::{Collection, Decision, MIN_ALLOWANCE, Pacer, Reading};
 use cumo_pool_core::runtime::Runtime;
 use magnus::{Error, Object, RModule, Ruby, function};
-use std::ffi::c_void;
 use std::io::Write;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -74,7 +73,7 @@ pub fn report(change: isize) {
 #[inline]
 pub fn pace(runtime: &Runtime) {
     if runtime.gauge.is_due() {
-        job::schedule();
+        JOB.schedule();
     }
 }
 
@@ -181,14 +180,8 @@ fn warn_if_squeezed(runtime: &Runtime, room: u64) {
     }
 }
 
-unsafe extern "C" fn run_job(_: *mut c_void) {
-    // SAFETY: Ruby runs postponed jobs with the GVL.
-    let ruby = unsafe { Ruby::get_unchecked() };
-    // Ruby would discard an error here. The next allocation schedules the job again.
-    _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
-        process::started().map(|runtime| answer_gauge(&ruby, runtime))
-    }));
-}
+// After an error, the next allocation schedules the job again.
+job! { static JOB = |ruby| _ = process::started().map(|runtime| answer_gauge(ruby, runtime)); }
 
 fn collect_eagerly() {
     EAGER.store(true, Relaxed);
@@ -196,7 +189,8 @@ fn collect_eagerly() {
 }
 
 pub fn init(ruby: &Ruby, native: RModule) -> Result<(), Error> {
-    job::register();
+    JOB.register();
+    observe::census::COLLECT.get_or_init(|| |ruby| !is_disabled(ruby) && full_without_interrupts().is_ok());
     collect::init(ruby);
     heap::init(ruby);
     padding::init(ruby);

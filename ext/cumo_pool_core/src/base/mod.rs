@@ -20,5 +20,5 @@ pub mod sync;
 pub use error::{Error, Result};
 pub use kind::{Kind, Owner};
 pub use limit::{Capacity, Limit, LimitCell, parse_limit};
-pub use out_of_memory::{Cause, OutOfMemory, Refusal};
+pub use out_of_memory::{Cause, Neighbour, OutOfMemory, Refusal};
 pub use queue::{Context, Queue, StreamHandle};

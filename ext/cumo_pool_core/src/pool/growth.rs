@@ -43,6 +43,7 @@ impl Pool {
                 let stats = self.stats();
                 (details.requested, details.total) = (requested, stats.used_bytes + stats.free_bytes);
                 details.idle = stats.reserved_bytes - stats.used_bytes;
+                details.pool = Some(std::ptr::from_ref(self).addr());
             })
         })
     }
