@@ -22,6 +22,9 @@ module TestSupport
       static: ["-Wl,-Bsymbolic-functions", File.join(__dir__, "stand_in/cudart.c")]
     }.freeze
 
+    # The sources and flags of each Cumo that the stand-in can play.
+    FLAVOURS = { tested: [], newest: ["-DNEWEST", File.join(__dir__, "stand_in/newest.c")] }.freeze
+
     class << self
       def driver(cuda11: false)
         once(cuda11 ? "cuda11" : "cuda") do |folder|
@@ -43,11 +46,13 @@ module TestSupport
       end
 
       # The folder goes on the load path, for `require "cumo"`.
-      def stand_in(link: :default, streams: false)
-        once("cumo-#{RUBY_VERSION}-#{link}#{"-streams" if streams}") do |folder|
+      def stand_in(link: :default, streams: false, flavour: :tested)
+        streams &&= flavour == :tested
+        once("cumo-#{RUBY_VERSION}-#{flavour}-#{link}#{"-streams" if streams}") do |folder|
+          sources = %w[cumo array own_pool streams].map { File.join(__dir__, "stand_in/#{_1}.c") }
           cudart = link == :static ? [] : ["-L#{runtime}", "-l:libcudart.so.13", "-Wl,-rpath,#{runtime}"]
           library(folder, "cumo.so", *ruby_headers, *("-DWITH_STREAMS" if streams), *LINKS.fetch(link),
-                  *%w[cumo.c own_pool.c].map { File.join(__dir__, "stand_in", _1) }, *cudart, "-L#{driver}", "-lcuda")
+                  *FLAVOURS.fetch(flavour), *sources, *cudart, "-L#{driver}", "-lcuda")
           FileUtils.cp(File.join(__dir__, "stand_in/cumo.rb"), folder)
         end
       end

@@ -67,6 +67,7 @@ module TestSupport
     private
 
     def default_driver = :fake
+    def default_cumo = {}
     def checked_env(env) = env
     def prepend_path(name, entry) = { name => [entry, *ENV.fetch(name, nil)].join(":") }
 
@@ -83,9 +84,9 @@ module TestSupport
     def cumo_env(cumo)
       return {} unless cumo
 
-      options = cumo == true ? {} : cumo
-      prepend_path("RUBYLIB", Builds.stand_in(**options.except(:version)))
-        .merge("STAND_IN_CUMO_VERSION" => options[:version])
+      options = default_cumo.merge(cumo == true ? {} : cumo)
+      prepend_path("RUBYLIB", Builds.stand_in(**options.except(:version, :ageing)))
+        .merge("STAND_IN_CUMO_VERSION" => options[:version], "STAND_IN_AGEING" => options[:ageing]&.to_s)
     end
 
     def wait_or_kill(pid, seconds)

@@ -17,3 +17,7 @@ const char *cudaGetErrorString(int status);
 int cuInit(unsigned flags);
 int cuCtxCreate_v2(void **context, unsigned flags, int device);
 int cuCtxGetCurrent(void **context);
+int cuMemHostAlloc(void **pointer, size_t size, unsigned flags);
+int cuMemFreeHost(void *pointer);
+int cuMemcpyAsync(void *to, const void *from, size_t size, void *stream);
+int cuStreamSynchronize(void *stream);

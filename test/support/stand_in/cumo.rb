@@ -7,29 +7,48 @@ require_relative "cumo.so"
 # stream) and #allocate_unreported, and so is Cumo::StandIn:
 #
 #   own_pool_enabled?, own_used_bytes, own_free_bytes   the pool that the gem displaces
-#   stream=, keep_plan(bytes), plan?                    only when built with `streams: true`
+#   stream=, keep_plan(bytes), plan?                    with `streams: true`, and in the newest flavour
+#   lose_stream                                         newest: the thread's stream was destroyed elsewhere
+#   solve                                               newest: takes cuSOLVER's lasting blocks
 module Cumo
   class NArray
     def self.from_binary(bytes) = new(bytes.bytesize / self::ELEMENT_BYTE_SIZE).allocate.store_binary(bytes)
     def self.cast(values) = from_binary(values.pack("#{self::DIRECTIVE}*"))
     def self.zeros(size) = new(size).allocate.fill_bytes(0)
 
-    attr_reader :size
+    def initialize(size) = measure(size, size * self.class::ELEMENT_BYTE_SIZE)
+    def initialize_copy(other) = measure(other.size, other.byte_size).store(other)
+    def allocate = reserve(true)
+    def allocate_unreported = reserve(false)
+    def store(other) = store_binary(other.to_binary)
+    def view = self[0..]
 
-    def initialize(size)
-      @size = size
+    # A view of a Range of the elements, or of one.
+    def [](index)
+      chosen = Array(Array(0...size)[index])
+      width = self.class::ELEMENT_BYTE_SIZE
+      slice_bytes(chosen.first * width, chosen.size, chosen.size * width)
     end
 
-    def byte_size = size * self.class::ELEMENT_BYTE_SIZE
-    def allocate = reserve(byte_size, true)
-    def allocate_unreported = reserve(byte_size, false)
-    def fill(value) = allocate.store_binary([value].pack(self.class::DIRECTIVE) * size)
-    def seq = allocate.store_binary(size.times.to_a.pack("#{self.class::DIRECTIVE}*"))
+    def []=(index, value)
+      self[index].fill(value)
+    end
+
+    def fill(value) = store_binary([value].pack(self.class::DIRECTIVE) * size)
+    def seq = store_binary(size.times.to_a.pack("#{self.class::DIRECTIVE}*"))
     def to_a = to_binary.unpack("#{self.class::DIRECTIVE}*")
     def extract_cpu = to_a.first
     def sum = self.class.cast([to_a.sum])
-    def +(other) = self.class.cast(to_a.map { _1 + other })
-    def *(other) = self.class.cast(to_a.map { _1 * other })
+    def +(other) = combine(:+, other)
+    def -(other) = combine(:-, other)
+    def *(other) = combine(:*, other)
+
+    private
+
+    def combine(operator, other)
+      others = other.is_a?(NArray) ? other.to_a : [other]
+      self.class.cast(to_a.zip(others.cycle).map { _1.inject(operator) })
+    end
   end
 
   { UInt8: ["C", 1], SFloat: ["f", 4], DFloat: ["d", 8] }.each do |name, (directive, bytes)|

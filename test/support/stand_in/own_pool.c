@@ -139,4 +139,5 @@ void init_own_pool(VALUE cuda, VALUE stand_in, const char *version) {
     frees_by_switch = is_before_0_5_6(version);
     const char *setting = getenv("CUMO_MEMORY_POOL") ?: "ON";
     enabled = strcmp(setting, "OFF") && strcmp(setting, "0") && strcmp(setting, "NO");
+    if (IS_NEWEST && !(strcasecmp(setting, "off") && strcasecmp(setting, "false"))) enabled = false;
 }

@@ -1,0 +1,144 @@
+// The stand-in's arrays and views. cumo.rb gives them element types.
+#include "stand_in.h"
+
+typedef struct {
+    size_t size; // in elements
+    size_t bytes;
+    char *pointer; // of an array, once it has memory
+    bool reported; // to Ruby's GC; Cumo does not report index and scratch memory
+    VALUE base;    // of a view, and otherwise 0
+    size_t offset;
+} array;
+
+// Where the newest Cumo stops an array from growing old is not known.
+enum { LARGE = 64 << 10 };
+
+static void release(array *data, void (*free_memory)(char *)) {
+    char *pointer = data->pointer;
+    if (!pointer) return;
+    data->pointer = NULL;
+    free_memory(pointer);
+    if (data->reported) rb_gc_adjust_memory_usage(-(ssize_t)data->bytes);
+}
+
+static void finalize(void *data) {
+    release(data, cumo_cuda_runtime_free_no_raise);
+    xfree(data);
+}
+
+static void mark_base(void *data) { rb_gc_mark(((array *)data)->base); }
+
+// Without RUBY_TYPED_FREE_IMMEDIATELY, so the free is a deferred finalizer.
+static const rb_data_type_t any_type = {.wrap_struct_name = "Cumo::NArray"};
+static const rb_data_type_t view_type = {
+    .wrap_struct_name = "Cumo::NArrayView", .function = {.dmark = mark_base, .dfree = finalize}, .parent = &any_type};
+static rb_data_type_t array_type = {.wrap_struct_name = "Cumo::Array",
+                                    .function = {.dfree = finalize},
+                                    .parent = &any_type,
+                                    .flags = RUBY_TYPED_FROZEN_SHAREABLE};
+
+static array *unwrap(VALUE self) {
+    array *data;
+    TypedData_Get_Struct(self, array, &any_type, data);
+    return data;
+}
+
+static VALUE wrap(VALUE class, const rb_data_type_t *type) { return TypedData_Wrap_Struct(class, type, ZALLOC(array)); }
+static VALUE array_new(VALUE class) { return wrap(class, &array_type); }
+static VALUE owner(VALUE self) { return unwrap(self)->base ?: self; }
+
+static char *for_reading(VALUE self) {
+    array *data = unwrap(self);
+    char *pointer = unwrap(owner(self))->pointer;
+    if (!pointer && data->bytes) rb_raise(rb_eRuntimeError, "cannot read unallocated NArray");
+    return pointer + data->offset;
+}
+
+// An array gets its memory when it is first written. Through a view it does not.
+static char *for_writing(VALUE self) {
+    if (OBJ_FROZEN(self) || OBJ_FROZEN(owner(self))) rb_raise(rb_eRuntimeError, "cannot write to frozen NArray.");
+    if (!unwrap(self)->base && !unwrap(self)->pointer) rb_funcall(self, rb_intern("allocate"), 0);
+    return for_reading(self);
+}
+
+static VALUE array_measure(VALUE self, VALUE size, VALUE bytes) {
+    unwrap(self)->size = NUM2SIZET(size);
+    unwrap(self)->bytes = NUM2SIZET(bytes);
+    return self;
+}
+
+static VALUE array_slice(VALUE self, VALUE offset, VALUE size, VALUE bytes) {
+    VALUE base = owner(self), view = wrap(rb_obj_class(self), &view_type);
+    unwrap(view)->base = base;
+    unwrap(view)->offset = unwrap(self)->offset + NUM2SIZET(offset);
+    return array_measure(view, size, bytes);
+}
+
+static VALUE array_reserve(VALUE self, VALUE reported) {
+    array *data = unwrap(owner(self));
+    if (data->pointer) return self;
+    data->reported = RTEST(reported);
+    data->pointer = cumo_cuda_runtime_malloc(data->bytes);
+    if (data->pointer && data->reported) rb_gc_adjust_memory_usage(data->bytes);
+    if (array_type.flags & RUBY_TYPED_WB_PROTECTED && data->bytes >= LARGE) rb_gc_writebarrier_unprotect(owner(self));
+    return self;
+}
+
+static VALUE array_free(VALUE self) {
+    if (IS_NEWEST) rb_check_frozen(self);
+    bool had_memory = unwrap(self)->pointer;
+    release(unwrap(self), cumo_cuda_runtime_free);
+    return had_memory ? Qtrue : Qfalse;
+}
+
+static VALUE array_size(VALUE self) { return SIZET2NUM(unwrap(self)->size); }
+static VALUE array_byte_size(VALUE self) { return SIZET2NUM(unwrap(self)->bytes); }
+static VALUE array_address(VALUE self) { return SIZET2NUM((size_t)unwrap(owner(self))->pointer + unwrap(self)->offset); }
+
+static VALUE array_inspect(VALUE self) {
+    const char *state = unwrap(owner(self))->pointer ? "" : "(empty)";
+    return rb_sprintf("%" PRIsVALUE "#shape=[%zu]%s", rb_obj_class(self), unwrap(self)->size, state);
+}
+
+static VALUE array_fill_bytes(VALUE self, VALUE byte) {
+    check(cudaMemsetAsync(for_writing(self), NUM2INT(byte), unwrap(self)->bytes, current_stream()));
+    return self;
+}
+
+static VALUE array_store_binary(VALUE self, VALUE bytes) {
+    size_t length = unwrap(self)->bytes;
+    if ((size_t)RSTRING_LEN(StringValue(bytes)) != length) rb_raise(rb_eArgError, "the sizes differ");
+    char *pointer = for_writing(self);
+    check(cudaDeviceSynchronize());
+    memcpy(pointer, RSTRING_PTR(bytes), length);
+    return self;
+}
+
+static VALUE array_to_binary(VALUE self) {
+    char *pointer = for_reading(self);
+    check(cudaDeviceSynchronize());
+#ifdef NEWEST
+    VALUE bytes = read_staged(pointer, unwrap(self)->bytes);
+#else
+    VALUE bytes = rb_usascii_str_new(pointer, unwrap(self)->bytes);
+#endif
+    RB_GC_GUARD(self);
+    return bytes;
+}
+
+void init_arrays(VALUE cumo) {
+    if (IS_NEWEST && strcmp(getenv("STAND_IN_AGEING") ?: "true", "false")) array_type.flags |= RUBY_TYPED_WB_PROTECTED;
+    VALUE class = rb_define_class_under(cumo, "NArray", rb_cObject);
+    rb_define_alloc_func(class, array_new);
+    rb_define_private_method(class, "measure", array_measure, 2);
+    rb_define_private_method(class, "slice_bytes", array_slice, 3);
+    rb_define_private_method(class, "reserve", array_reserve, 1);
+    rb_define_method(class, "free", array_free, 0);
+    rb_define_method(class, "size", array_size, 0);
+    rb_define_method(class, "byte_size", array_byte_size, 0);
+    rb_define_method(class, "address", array_address, 0);
+    rb_define_method(class, "inspect", array_inspect, 0);
+    rb_define_method(class, "fill_bytes", array_fill_bytes, 1);
+    rb_define_method(class, "store_binary", array_store_binary, 1);
+    rb_define_method(class, "to_binary", array_to_binary, 0);
+}
