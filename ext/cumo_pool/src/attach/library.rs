@@ -1,7 +1,8 @@
 //! A loaded library and its import slots.
 
+use cumo_pool_core::base::sync::Mutex;
 use plt_rs::DynamicLibrary;
-use std::ffi::{CStr, CString, c_void};
+use std::ffi::{CStr, CString, c_int, c_void};
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
@@ -9,6 +10,20 @@ pub struct Library {
     /// From `dlopen`, and never closed.
     handle: *mut c_void,
     elf: DynamicLibrary<'static>,
+}
+
+/// Rises whenever a library is loaded.
+pub fn load_count() -> u64 {
+    unsafe extern "C" fn read(first: *mut libc::dl_phdr_info, _: usize, count: *mut c_void) -> c_int {
+        // SAFETY: the loader describes a library, and `count` is the local below.
+        unsafe { count.cast::<u64>().write((*first).dlpi_adds) };
+        1
+    }
+
+    let mut count = 0u64;
+    // SAFETY: the callback only copies a number.
+    unsafe { libc::dl_iterate_phdr(Some(read), (&raw mut count).cast()) };
+    count
 }
 
 impl Library {
@@ -78,6 +93,9 @@ impl Library {
     /// # Safety
     /// Each slot is from `slots`, and its function can stand in for the import.
     pub unsafe fn rebind(&self, changes: &[(usize, usize)]) -> io::Result<()> {
+        // One Ractor must not protect the pages again while another is writing to them.
+        static REBINDING: Mutex<()> = Mutex::new(());
+        let _alone = REBINDING.lock();
         // SAFETY: it has no preconditions.
         let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
         let relro = self.elf.library().program_headers().find(|header| header.header_type() == libc::PT_GNU_RELRO);

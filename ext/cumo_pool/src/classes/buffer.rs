@@ -8,7 +8,8 @@ use super::stream;
 use crate::allocate::{self, Caller, Origin, route};
 use crate::ruby::error::{self, OrRaise};
 use crate::ruby::{argument, gvl, process};
-use crate::{gc, observe};
+use crate::scope::tags::Release;
+use crate::{gc, observe, scope};
 use cumo_pool_core::allocator::Request;
 use cumo_pool_core::base::{Owner, Result as CoreResult};
 use cumo_pool_core::buffer::Buffer;
@@ -17,12 +18,14 @@ use magnus::prelude::*;
 use magnus::rb_sys::{AsRawValue, FromRawValue, protect};
 use magnus::typed_data::Obj;
 use magnus::{Error, RModule, RString, Ruby, Symbol, Value, function, method};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 #[magnus::wrap(class = "CumoPool::Buffer", free_immediately, frozen_shareable)]
 pub struct RubyBuffer {
     inner: Buffer,
     pitch: Option<u64>,
     origin: Origin,
+    freed_by_scope: AtomicBool,
 }
 
 /// Rows on the card start on a multiple of this, so that a warp reads them in whole sectors.
@@ -74,23 +77,45 @@ impl RubyBuffer {
         let allocator = allocator.unwrap_or_else(|| runtime.defaults.clone());
         // SAFETY: Ruby can build allocators only over real memory, and only buffers free as `Owner::Buffer`.
         let inner = unsafe { Buffer::new(&runtime.gauge, &runtime.quarantine, allocator, block, size, stream) };
-        let buffer = Self { inner, pitch, origin };
+        let buffer = Self { inner, pitch, origin, freed_by_scope: AtomicBool::new(false) };
         gc::report(size as isize);
         if zero {
             buffer.waiting(ruby, |inner| inner.zero(0, size))?;
         }
-        Ok(ruby.obj_wrap(buffer))
+        let buffer = ruby.obj_wrap(buffer);
+        if scope::any_open() {
+            // SAFETY: the GVL is held, and magnus keeps a wrapped value in one box for life.
+            unsafe {
+                let fiber = protect(|| rb_sys::rb_fiber_current())?;
+                scope::adopt(fiber, buffer.as_raw(), |_| Some(Release::Buffer(Self::free_for_scope)));
+            }
+        }
+        Ok(buffer)
+    }
+
+    fn free_for_scope(ruby: &Ruby, this: Value) -> Result<(), Error> {
+        let this = <&Self>::try_convert(this)?;
+        let was_live = !this.inner.is_freed();
+        let freed = Self::free(ruby, this);
+        this.freed_by_scope.store(was_live && this.inner.is_freed(), Relaxed);
+        freed
+    }
+
+    /// The buffer, unless a scope has freed it. Its own error would not name the cause.
+    fn usable(&self, ruby: &Ruby) -> Result<&Buffer, Error> {
+        if self.freed_by_scope.load(Relaxed) { Err(scope::freed_error(ruby, "buffer")) } else { Ok(&self.inner) }
     }
 
     fn waiting<T>(&self, ruby: &Ruby, work: impl FnOnce(&Buffer) -> CoreResult<T>) -> Result<T, Error> {
-        gvl::without(|| work(&self.inner))?.or_raise(ruby)
+        let inner = self.usable(ruby)?;
+        gvl::without(|| work(inner))?.or_raise(ruby)
     }
 
     /// Checks the range before anything is allocated for it.
     fn range(&self, ruby: &Ruby, name: &str, offset: Value, length: Value) -> Result<(u64, u64), Error> {
         let (offset, length) =
             (argument::bytes(ruby, name, offset)?, argument::optional_bytes(ruby, "length", length)?);
-        Ok((offset, self.inner.span(offset, length).or_raise(ruby)?))
+        Ok((offset, self.usable(ruby)?.span(offset, length).or_raise(ruby)?))
     }
 
     fn write(ruby: &Ruby, this: Obj<Self>, string: Value, offset: Value) -> Returned {
@@ -133,7 +158,7 @@ impl RubyBuffer {
 
     fn resize(ruby: &Ruby, this: Obj<Self>, size: Value) -> Returned {
         let (size, before) = (argument::bytes(ruby, "size", size)?, this.inner.size());
-        let inner = &this.inner;
+        let inner = this.usable(ruby)?;
         allocate::block(Caller::Buffer(ruby), this.origin, Request::new(size, Owner::Buffer), |_, request| {
             inner.resize(size, request.effort, observe::freeing_by_hand)
         })
@@ -172,6 +197,10 @@ impl RubyBuffer {
         }
     }
 
+    fn address(ruby: &Ruby, this: &Self) -> Result<u64, Error> {
+        this.usable(ruby)?.address().or_raise(ruby)
+    }
+
     fn kind(ruby: &Ruby, this: &Self) -> Symbol {
         ruby.to_symbol(this.inner.kind().name())
     }
@@ -201,7 +230,7 @@ pub fn init(ruby: &Ruby, gem: RModule, native: RModule) -> Result<(), Error> {
     native.define_singleton_method("zero", function!(RubyBuffer::zero, 3))?;
     native.define_singleton_method("copy", function!(RubyBuffer::copy_from, 5))?;
     native.define_singleton_method("wait", function!(RubyBuffer::wait, 2))?;
-    class.define_method("address", method!(|ruby: &Ruby, this: &RubyBuffer| this.inner.address().or_raise(ruby), 0))?;
+    class.define_method("address", method!(RubyBuffer::address, 0))?;
     class.define_method("size", method!(|this: &RubyBuffer| this.inner.size(), 0))?;
     class.define_method("pitch", method!(|this: &RubyBuffer| this.pitch, 0))?;
     class.define_method("kind", method!(RubyBuffer::kind, 0))?;
