@@ -11,7 +11,7 @@ typedef struct {
 } array;
 
 // Where the newest Cumo stops an array from growing old is not known.
-enum { LARGE = 64 << 10 };
+static size_t young_from = 64 << 10;
 
 static void release(array *data, void (*free_memory)(char *)) {
     char *pointer = data->pointer;
@@ -32,10 +32,12 @@ static void mark_base(void *data) { rb_gc_mark(((array *)data)->base); }
 static const rb_data_type_t any_type = {.wrap_struct_name = "Cumo::NArray"};
 static const rb_data_type_t view_type = {
     .wrap_struct_name = "Cumo::NArrayView", .function = {.dmark = mark_base, .dfree = finalize}, .parent = &any_type};
-static rb_data_type_t array_type = {.wrap_struct_name = "Cumo::Array",
-                                    .function = {.dfree = finalize},
-                                    .parent = &any_type,
-                                    .flags = RUBY_TYPED_FROZEN_SHAREABLE};
+// Cumo 0.5.9 does not ask for write-barrier protection. From 3.3 Ruby gives it anyway, for want of a mark function.
+static const rb_data_type_t array_type = {
+    .wrap_struct_name = "Cumo::Array",
+    .function = {.dfree = finalize},
+    .parent = &any_type,
+    .flags = RUBY_TYPED_FROZEN_SHAREABLE | (IS_NEWEST ? RUBY_TYPED_WB_PROTECTED : 0)};
 
 static array *unwrap(VALUE self) {
     array *data;
@@ -80,7 +82,7 @@ static VALUE array_reserve(VALUE self, VALUE reported) {
     data->reported = RTEST(reported);
     data->pointer = cumo_cuda_runtime_malloc(data->bytes);
     if (data->pointer && data->reported) rb_gc_adjust_memory_usage(data->bytes);
-    if (array_type.flags & RUBY_TYPED_WB_PROTECTED && data->bytes >= LARGE) rb_gc_writebarrier_unprotect(owner(self));
+    if (IS_NEWEST && data->bytes >= young_from) rb_gc_writebarrier_unprotect(owner(self));
     return self;
 }
 
@@ -127,7 +129,7 @@ static VALUE array_to_binary(VALUE self) {
 }
 
 void init_arrays(VALUE cumo) {
-    if (IS_NEWEST && strcmp(getenv("STAND_IN_AGEING") ?: "true", "false")) array_type.flags |= RUBY_TYPED_WB_PROTECTED;
+    if (!strcmp(getenv("STAND_IN_AGEING") ?: "", "false")) young_from = 0;
     VALUE class = rb_define_class_under(cumo, "NArray", rb_cObject);
     rb_define_alloc_func(class, array_new);
     rb_define_private_method(class, "measure", array_measure, 2);
