@@ -8,7 +8,8 @@ class NewestCumoTest < CumoPoolTest
 
   def test_its_own_pool_takes_off_and_false_in_any_case
     %w[off False].each do |setting|
-      assert_equal [true, false], on_both("memory_pool.enabled?", features: ["cumo"], env: { CUMO_MEMORY_POOL: setting })
+      env = { CUMO_MEMORY_POOL: setting }
+      assert_equal [true, false], on_both("memory_pool.enabled?", features: ["cumo"], env:)
     end
   end
 

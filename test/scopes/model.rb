@@ -4,7 +4,7 @@
 # who owns what. After each scope, exactly what the account says must have been freed.
 class ScopeModel
   Pair = Struct.new(:left, :right)
-  Record = RUBY_VERSION < "3.2" ? Struct.new(:field) : Data.define(:field)
+  RECORD = RUBY_VERSION < "3.2" ? Struct.new(:field) : Data.define(:field)
   Abort = Class.new(StandardError)
 
   STEPS = { make_array: 8, make_view: 3, make_buffer: 2, make_holder: 6, link: 8, drop_garbage: 2, keep: 1,
@@ -53,7 +53,7 @@ class ScopeModel
   def make_holder
     held = pick
     opaque = [-> { held }, Class.new.tap { _1.instance_variable_set(:@held, held) }]
-    open = [[held], { held: }, {}.compare_by_identity.tap { _1[held] = 0 }, Pair.new(0, held), Record.new(held)]
+    open = [[held], { held: }, {}.compare_by_identity.tap { _1[held] = 0 }, Pair.new(0, held), RECORD.new(held)]
     open.each { @edges[_1] << held }
     @objects << [*opaque, *open, Object.new, +""].sample(random: @random)
   end

@@ -93,7 +93,7 @@ module ScopeSafety
     RUBY
   end
 
-  def test_an_abandoned_fibers_scope_frees_nothing_and_ends_with_it
+  def test_an_abandoned_fibers_scope_frees_nothing_and_passes_to_no_new_fiber
     with_cumo(<<~RUBY)
       made = []
       garbage do

@@ -6,16 +6,22 @@
 use super::library::{self, Library};
 use crate::scope;
 use crate::scope::tags::DataType;
-use magnus::Ruby;
+use magnus::prelude::*;
+use magnus::rb_sys::AsRawValue;
+use magnus::{Error, RClass, Ruby};
 use rb_sys::{VALUE, rb_data_type_t};
 use std::ffi::{CStr, c_void};
 use std::panic::catch_unwind;
 use std::ptr::null_mut;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The number of libraries that had been loaded when Cumo was last looked for.
 static SEARCHED_AT: AtomicU64 = AtomicU64::new(0);
 const FOUND: u64 = u64::MAX;
+
+/// The classes whose methods copy an object for another Ractor.
+static SENDERS: OnceLock<Vec<VALUE>> = OnceLock::new();
 
 /// What a freed array still answers: none of these needs its memory, and error messages call `inspect`.
 const HARMLESS: [&CStr; 7] = [c"inspect", c"free", c"shape", c"size", c"ndim", c"byte_size", c"empty?"];
@@ -58,11 +64,9 @@ unsafe extern "C" fn wrap(class: VALUE, data: *mut c_void, data_type: *const rb_
 /// Ruby copies a message on the sender's fiber, but the copy is the receiver's, and is used in parallel.
 fn is_copy_for_a_ractor() -> bool {
     let mut class = 0;
-    // SAFETY: the GVL is held. The first call only reads the current frame, and fails without one.
-    unsafe {
-        rb_sys::rb_frame_method_id_and_class(null_mut(), &mut class) != 0
-            && (class == rb_sys::rb_cRactor || class == (*(rb_sys::rb_cRactor as *const rb_sys::RBasic)).klass)
-    }
+    // SAFETY: the GVL is held. The call only reads the current frame, and fails without one.
+    let in_method = unsafe { rb_sys::rb_frame_method_id_and_class(null_mut(), &mut class) } != 0;
+    in_method && SENDERS.get().is_some_and(|senders| senders.contains(&class))
 }
 
 /// `rb_check_typeddata`. It raises, as that would.
@@ -88,6 +92,14 @@ fn is_harmless_method() -> bool {
     }
 }
 
-pub fn init() {
+pub fn init(ruby: &Ruby) -> Result<(), Error> {
+    let ractor: RClass = ruby.class_object().const_get("Ractor")?;
+    let port = cfg!(ruby_gte_4_0).then(|| ractor.const_get("Port")).transpose()?;
+    let senders = [ractor, ractor.singleton_class()?].into_iter().chain(port);
+    // Registering keeps compaction from moving them.
+    SENDERS.get_or_init(|| {
+        senders.inspect(|&class| ruby.gc_register_mark_object(class)).map(AsRawValue::as_raw).collect()
+    });
     scope::WATCH_CUMO.get_or_init(|| watch_cumo);
+    Ok(())
 }

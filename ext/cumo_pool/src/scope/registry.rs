@@ -1,6 +1,6 @@
 //! The open scopes and their members. It never looks inside a Ruby object.
 //!
-//! An adopted object has a `Place` until it dies or its scope frees it. While it is a member,
+//! An adopted object has a place in `places` until it dies or its scope frees it. While it is a member,
 //! `scopes[place.scope].members[place.index].data` is the key of that place.
 
 use super::tags::{DataType, Release, Tags};
@@ -27,7 +27,7 @@ pub(super) struct Member {
     pub line: Option<Arc<str>>,
 }
 
-struct Place {
+struct Whereabouts {
     /// If that scope has ended, the object is in the GC's care.
     scope: ScopeId,
     index: usize,
@@ -44,7 +44,7 @@ struct OpenScope {
 pub(super) struct Registry {
     scopes: FxHashMap<ScopeId, OpenScope>,
     innermost: FxHashMap<VALUE, ScopeId>,
-    places: FxHashMap<usize, Place>,
+    places: FxHashMap<usize, Whereabouts>,
     tags: FxHashMap<usize, Option<&'static Tags>>,
     /// The empty list of a scope that has ended, which saves the next one growing its own.
     spare_list: Vec<Member>,
@@ -99,7 +99,7 @@ impl Registry {
             scope.members.push(member);
             scope.members.len() - 1
         });
-        self.places.insert(data, Place { scope: id, index, tags });
+        self.places.insert(data, Whereabouts { scope: id, index, tags });
     }
 
     /// Takes the object out of whichever scope has it.
