@@ -35,8 +35,21 @@ class MemoryHeldTest < CumoPoolTest
       RUBY
     end
 
+    define_method("test_expressions_on_large_#{subject}_bring_few_major_collections") do
+      in_child(<<~RUBY, **options)
+        def operate(*) = #{take}(64 * MIB)
+        a, b, c, total = Array.new(4) { operate }
+        200.times do
+          y = operate(operate(a, b), c)
+          total = operate(total, operate(operate(operate(y, a), operate(y, b)), c))
+        end
+        assert_operator CumoPool.stats[:major_collections], :<, 20
+      RUBY
+    end
+
     define_method("test_a_slow_program_holds_few_dead_#{subject}") do
-      assert_operator in_child("600.times { #{take}(MIB) and sleep(0.001) }; driver.peak_bytes", **options), :<=, 96 * MIB
+      peak = in_child("600.times { #{take}(MIB) and sleep(0.001) }; driver.peak_bytes", **options)
+      assert_operator peak, :<=, 96 * MIB
     end
   end
 
@@ -62,7 +75,8 @@ class MemoryHeldTest < CumoPoolTest
   def test_unreadable_variables_are_named
     { CUMO_MEMORY_POOL_GARBAGE: %w[lots 10%], CUMO_MEMORY_POOL_IDLE: %w[soon -1 NaN 1,5] }.each do |name, values|
       values.each do |value|
-        message = in_child('assert_raises(ArgumentError) { require "cumo_pool" }.message', features: [], env: { name => value })
+        code = 'assert_raises(ArgumentError) { require "cumo_pool" }.message'
+        message = in_child(code, features: [], env: { name => value })
         assert_match(/\A#{name}: /, message)
       end
     end

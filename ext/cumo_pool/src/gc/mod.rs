@@ -94,6 +94,7 @@ pub fn collect_now(ruby: &Ruby, runtime: &Runtime, collection: Collection) -> Re
 fn read(ruby: &Ruby, runtime: &Runtime) -> Reading {
     Reading {
         level: runtime.gauge.level(),
+        block: runtime.gauge.latest(),
         time: LOADED.elapsed(),
         room: runtime.room().unwrap_or(u64::MAX),
         garbage_limit: process::settings().garbage_limit(),

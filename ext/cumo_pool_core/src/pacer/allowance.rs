@@ -23,9 +23,9 @@ const CHEAP_COLLECTION: Duration = Duration::from_millis(2);
 const MOST_PER_MILLISECOND: u64 = 384 * MIB;
 
 /// The first collections of any process are slow, and so is a busy machine. So a time counts only as far as
-/// the size of Ruby's heap explains it, and a quarter of a million slots do not raise the most.
+/// the size of Ruby's heap explains it, and 400,000 slots, the free ones included, do not raise the most.
 const COST_PER_SLOT: Duration = Duration::from_nanos(20);
-const MOST_PER_SLOT: u64 = 768;
+const MOST_PER_SLOT: u64 = 512;
 
 #[derive(Debug)]
 pub struct Allowance {
@@ -55,7 +55,9 @@ impl Allowance {
             SMALL_HEAP_MOST + cost.saturating_sub(CHEAP_COLLECTION).as_micros() as u64 * (MOST_PER_MILLISECOND / 1000);
         let most = by_time.min(slots.unwrap_or(0) * MOST_PER_SLOT).clamp(SMALL_HEAP_MOST, MOST);
         let worth = bytes as f64 * cost.div_duration_f64(elapsed) * RUN_PER_COLLECTION;
-        // It halves at most, so that a pause between two bursts costs the next one little.
-        self.wanted = (worth as u64).max(self.wanted / 2).clamp(LEAST_WANTED, most);
+        // It halves at most, so that a pause between two bursts costs the next one little. And it rises in
+        // steps, so that one burst does not set the size of the pool.
+        let next = if cost <= CHEAP_COLLECTION { self.wanted + self.wanted / 2 } else { self.wanted * 4 };
+        self.wanted = (worth as u64).clamp(self.wanted / 2, next).clamp(LEAST_WANTED, most);
     }
 }

@@ -13,12 +13,19 @@ pub struct Gauge {
     level: AtomicI64,
     alarm: AtomicI64,
     allowance: AtomicI64,
+    latest: AtomicI64,
 }
 
 impl Gauge {
     #[inline]
     pub fn rise(&self, size: u64) {
         self.level.store(self.level().wrapping_add_unsigned(size), Relaxed);
+        self.latest.store(size as i64, Relaxed);
+    }
+
+    /// The size of the last block that it rose by.
+    pub fn latest(&self) -> u64 {
+        self.latest.load(Relaxed) as u64
     }
 
     #[inline]

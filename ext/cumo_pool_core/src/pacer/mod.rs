@@ -23,6 +23,9 @@ pub const MIN_ALLOWANCE: u64 = 8 * MIB;
 const OLD_GARBAGE_DIVISOR: u64 = 8;
 const MIN_OLD_GARBAGE: u64 = 64 * MIB;
 
+/// A major collection makes the temporaries in use grow old. Unless this many may lie dead, it brings the next.
+const OLD_TEMPORARIES: u64 = 3;
+
 /// Data that dies old does not raise the level. So where much is held, a major collection comes after this
 /// long anyway, or after a hundred times the last one's cost.
 const MAJOR_INTERVAL: Duration = Duration::from_secs(10);
@@ -50,6 +53,8 @@ pub enum Decision {
 #[derive(Debug, Clone, Copy)]
 pub struct Reading {
     pub level: i64,
+    /// The size of the latest block. Large blocks are the likeliest to make the gauge due.
+    pub block: u64,
     /// On any steady clock.
     pub time: Duration,
     /// Bytes that can still be handed out under the limit.
@@ -84,6 +89,8 @@ pub struct Pacer {
     live: u64,
     /// The most that recent major collections have left. A program that needed that much will again.
     high: u64,
+    /// The largest of the blocks that have lately made the gauge due.
+    block: u64,
     majors: u64,
     next_major: Option<Duration>,
     squeezed: u32,
@@ -97,7 +104,10 @@ impl Pacer {
     pub fn decide(&mut self, reading: Reading) -> Decision {
         let level = above(reading.level, 0);
         match self.phase {
-            Phase::Armed(..) => return Decision::Collect(Collection::Minor),
+            Phase::Armed(..) => {
+                self.block = reading.block.max(self.block / 2);
+                return Decision::Collect(Collection::Minor);
+            }
             Phase::Unarmed => {}
             Phase::Collected(_, before) if reading.finalizing && reading.level < before + self.granted as i64 => {
                 return Decision::Wait(0);
@@ -126,7 +136,8 @@ impl Pacer {
     /// What minor collections leave above the live bytes is new live data or old garbage, and only a major
     /// one can tell. The bar rises with the live bytes, so a growing program pays for a logarithmic number.
     fn needs_major(&mut self, level: u64, reading: &Reading) -> bool {
-        let bar = self.high + self.high / OLD_GARBAGE_DIVISOR + (self.granted / 4).max(MIN_OLD_GARBAGE);
+        let slack = (self.granted / 4).max(MIN_OLD_GARBAGE).max(self.block * OLD_TEMPORARIES);
+        let bar = self.high + self.high / OLD_GARBAGE_DIVISOR + slack;
         let crowds_the_limit = level - self.live > reading.room.max(self.granted / 2);
         let is_overdue = reading.time >= *self.next_major.get_or_insert(reading.time + MAJOR_INTERVAL);
         level > bar || crowds_the_limit || (is_overdue && level > MUCH_HELD)

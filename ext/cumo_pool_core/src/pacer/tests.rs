@@ -41,7 +41,16 @@ impl Program {
             if self.gauge.is_due() {
                 let Self { time, garbage_limit, majors, .. } = *self;
                 let (room, slots) = (self.limit - level as u64, Some(self.slots));
-                let reading = Reading { level, time, room, garbage_limit, majors, slots, finalizing: false };
+                let reading = Reading {
+                    level,
+                    block: self.gauge.latest(),
+                    time,
+                    room,
+                    garbage_limit,
+                    majors,
+                    slots,
+                    finalizing: false,
+                };
                 match self.pacer.decide(reading) {
                     Decision::Wait(allowance) => self.gauge.arm(allowance),
                     Decision::Collect(collection) => self.collect(collection, &reading),
@@ -149,4 +158,13 @@ fn data_that_dies_old_is_found_in_time_though_the_level_stays() {
     program.old += 4000 * MIB;
     program.allocate(11_000, |_| Fate::DiesYoung);
     assert_eq!(program.old, 0);
+}
+
+#[test]
+fn one_burst_on_a_small_heap_widens_the_allowance_by_a_step() {
+    let mut program = Program::new(64 * GIB, 1);
+    program.allocate(150, |_| Fate::DiesYoung);
+    program.pace = Duration::from_millis(1);
+    program.allocate(5000, |_| Fate::DiesYoung);
+    assert!(program.peak < 150 * MIB, "{}", program.peak);
 }
