@@ -107,7 +107,7 @@ class MachinesTest < CumoPoolTest
 
   def test_cumos_library_required_by_itself_is_attached_before_its_first_array
     in_child(<<~RUBY, cumo: true, features: ["cumo_pool"])
-      require "cumo.so"; array = Cumo::NArray.allocate.send(:reserve, KIB, true)
+      require "cumo.so"; array = Cumo::NArray.allocate.send(:measure, KIB, KIB).allocate
       assert_equal [KIB, 0], [CumoPool.stats[:used_bytes], Cumo::StandIn.own_used_bytes]
     RUBY
   end

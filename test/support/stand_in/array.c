@@ -26,6 +26,11 @@ static void finalize(void *data) {
     xfree(data);
 }
 
+static size_t memsize(const void *data) {
+    const array *self = data;
+    return sizeof(array) + (self->pointer ? self->bytes : 0);
+}
+
 static void mark_base(void *data) { rb_gc_mark(((array *)data)->base); }
 
 // Without RUBY_TYPED_FREE_IMMEDIATELY, so the free is a deferred finalizer.
@@ -35,7 +40,7 @@ static const rb_data_type_t view_type = {
 // Cumo 0.5.9 does not ask for write-barrier protection. From 3.3 Ruby gives it anyway, for want of a mark function.
 static const rb_data_type_t array_type = {
     .wrap_struct_name = "Cumo::Array",
-    .function = {.dfree = finalize},
+    .function = {.dfree = finalize, .dsize = memsize},
     .parent = &any_type,
     .flags = RUBY_TYPED_FROZEN_SHAREABLE | (IS_NEWEST ? RUBY_TYPED_WB_PROTECTED : 0)};
 
@@ -86,6 +91,8 @@ static VALUE array_reserve(VALUE self, VALUE reported) {
     return self;
 }
 
+static VALUE array_allocate(VALUE self) { return array_reserve(self, Qtrue); }
+
 static VALUE array_free(VALUE self) {
     if (IS_NEWEST) rb_check_frozen(self);
     bool had_memory = unwrap(self)->pointer;
@@ -135,6 +142,7 @@ void init_arrays(VALUE cumo) {
     rb_define_private_method(class, "measure", array_measure, 2);
     rb_define_private_method(class, "slice_bytes", array_slice, 3);
     rb_define_private_method(class, "reserve", array_reserve, 1);
+    rb_define_method(class, "allocate", array_allocate, 0);
     rb_define_method(class, "free", array_free, 0);
     rb_define_method(class, "size", array_size, 0);
     rb_define_method(class, "byte_size", array_byte_size, 0);

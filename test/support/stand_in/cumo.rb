@@ -18,7 +18,7 @@ module Cumo
 
     def initialize(size) = measure(size, size * self.class::ELEMENT_BYTE_SIZE)
     def initialize_copy(other) = measure(other.size, other.byte_size).store(other)
-    def allocate = reserve(true)
+    def shape = [size]
     def allocate_unreported = reserve(false)
     def store(other) = store_binary(other.to_binary)
     def view = self[0..]

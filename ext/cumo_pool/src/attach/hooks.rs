@@ -43,8 +43,10 @@ pub unsafe extern "C" fn allocate(pointer: *mut u64, size: usize, _flags: c_uint
     let ruby = unsafe { Ruby::get_unchecked() };
     // SAFETY: it may raise for a stream that was destroyed, so it comes before this frame owns anything.
     let stream = CUMO.get().and_then(|cumo| cumo.stream).map_or(0, |stream| unsafe { stream() });
-    let for_host = placement::is_for_host(size as u64) && !CUMO.get().is_some_and(|cumo| cumo.stages_reads);
-    let request = Request { for_host, ..Request::new(size as u64, Owner::Cumo).on(StreamHandle(stream)) };
+    let mut request = Request::new(size as u64, Owner::Cumo).on(StreamHandle(stream));
+    if placement::is_tiny(request.size) && !CUMO.get().is_some_and(|cumo| cumo.stages_reads) {
+        placement::adjust(&mut request);
+    }
     // SAFETY: Cumo passes the address of a local, and this frame owns nothing.
     unsafe {
         match catch_unwind(AssertUnwindSafe(|| allocate::warm_array(&ruby, &request))).map_err(drop) {

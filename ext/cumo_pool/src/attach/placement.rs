@@ -4,8 +4,10 @@
 //! on the host, it never moves. But `count_true` and `bincount` do an atomic for each element, a
 //! hundred times slower across the bus, and a matrix product reads a small matrix over and over.
 //! Size alone cannot tell these apart, so only single values and the results of reductions stay.
+//! A count gets a page's worth of room instead, so that reading it takes no other array to the host.
 
-use cumo_pool_core::base::size::GRAIN;
+use cumo_pool_core::allocator::Request;
+use cumo_pool_core::base::size::{GRAIN, KIB};
 use magnus::prelude::*;
 use magnus::rb_sys::{AsRawValue, FromRawValue};
 use magnus::{RClass, RModule, RString, Ruby, Value};
@@ -23,6 +25,9 @@ const REDUCTIONS: [&str; 16] = [
     "min_index", "max_index", "argmin", "argmax",
 ];
 
+const COUNTS: [&str; 2] = ["count_true", "count_false"];
+const HOST_PAGE: u64 = 4 * KIB;
+
 /// The methods through which an operation reaches the memory of its result.
 const GO_BETWEENS: [&str; 2] = ["allocate", "store"];
 
@@ -39,10 +44,21 @@ pub fn find_classes(ruby: &Ruby) {
     _ = CLASSES.set(classes.collect());
 }
 
-/// Whether Cumo's request of `size` bytes, made right now with the GVL, is best kept on the host.
 #[inline]
-pub fn is_for_host(size: u64) -> bool {
-    size <= ONE_WORD || (size <= GRAIN && (is_wide_value(size) || is_reduction()))
+pub fn is_tiny(size: u64) -> bool {
+    size <= GRAIN
+}
+
+/// Places Cumo's request for a tiny block, made right now with the GVL.
+pub fn adjust(request: &mut Request) {
+    if request.size <= ONE_WORD || is_wide_value(request.size) {
+        request.for_host = true;
+    } else if let Some(operation) = operation() {
+        request.for_host = is_among(operation, &REDUCTIONS);
+        if is_among(operation, &COUNTS) {
+            request.size = HOST_PAGE;
+        }
+    }
 }
 
 /// An array gets its memory in a method of its own class.
@@ -53,20 +69,21 @@ fn is_wide_value(size: u64) -> bool {
     in_method && CLASSES.get().is_some_and(|classes| classes.contains(&(class, size)))
 }
 
-fn is_reduction() -> bool {
+/// The name of the method whose result is being allocated.
+fn operation() -> Option<RString> {
     let mut frames = [0; GO_BETWEENS.len() + 1];
     // SAFETY: the GVL is held and the buffer has room.
     let count = unsafe { rb_sys::rb_profile_frames(0, frames.len() as _, frames.as_mut_ptr(), std::ptr::null_mut()) };
-    let frames = &frames[..count as usize];
+    // SAFETY: the frame is live. Its name is a string that exists already, so no GC can start.
+    let name_of = |&frame| RString::from_value(unsafe { Value::from_raw(rb_sys::rb_profile_frame_method_name(frame)) });
+    let mut names = frames[..count as usize].iter().map_while(name_of);
     // With no go-between the block is a reduction's scratch, which the host never reads.
-    let depth = frames.iter().take_while(|&&frame| is_named(frame, &GO_BETWEENS)).count();
-    depth > 0 && frames.get(depth).is_some_and(|&frame| is_named(frame, &REDUCTIONS))
+    names.next().filter(|&name| is_among(name, &GO_BETWEENS))?;
+    names.find(|&name| !is_among(name, &GO_BETWEENS))
 }
 
-fn is_named(frame: rb_sys::VALUE, names: &[&str]) -> bool {
-    // SAFETY: the frame is live. Its name is a string that exists already, so no GC can start.
-    unsafe {
-        let found = RString::from_value(Value::from_raw(rb_sys::rb_profile_frame_method_name(frame)));
-        found.is_some_and(|found| names.iter().any(|name| name.as_bytes() == found.as_slice()))
-    }
+fn is_among(name: RString, names: &[&str]) -> bool {
+    // SAFETY: Ruby does not run while the bytes are borrowed.
+    let name = unsafe { name.as_slice() };
+    names.iter().any(|known| known.as_bytes() == name)
 }

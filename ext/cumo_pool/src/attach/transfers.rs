@@ -8,13 +8,10 @@ use super::library::Library;
 use crate::ruby::process;
 use cumo_pool_core::allocator::Block;
 use cumo_pool_core::base::Result;
-use cumo_pool_core::base::size::GRAIN;
+use cumo_pool_core::base::size::{GRAIN, MIB};
 use cumo_pool_core::buffer::{Place, StreamRef};
 use std::ffi::{c_char, c_long, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-
-static MIN: std::sync::LazyLock<u64> =
-    std::sync::LazyLock::new(|| std::env::var("XFER_MIN").map_or(GRAIN, |v| v.parse().unwrap()));
 
 /// A hook that cannot be installed only leaves the copies as they were.
 pub fn install(library: &Library) {
@@ -27,7 +24,7 @@ pub fn install(library: &Library) {
 
 /// The block of a default pool that holds the whole range, if it is worth a driver call.
 fn block_on_card(address: u64, length: u64) -> Option<Block> {
-    let pools = process::started().filter(|_| length > *MIN)?.defaults.pools();
+    let pools = process::started().filter(|_| length > GRAIN)?.defaults.pools();
     let (block, _) =
         catch_unwind(AssertUnwindSafe(|| pools.iter().find_map(|pool| pool.block_around(address)))).ok()??;
     (length <= block.address + block.size - address).then_some(block)
@@ -61,11 +58,22 @@ unsafe extern "C" fn new_string(from: *const c_char, length: c_long) -> rb_sys::
         };
         let string = rb_sys::rb_usascii_str_new(std::ptr::null(), length);
         let to = rb_sys::RSTRING_PTR(string).cast_mut();
+        map_pages(to.cast(), length as usize);
         if !through_driver(&block, from as u64, |place| {
             place.read(std::slice::from_raw_parts_mut(to.cast(), length as usize))
         }) {
             libc::memcpy(to.cast(), from.cast(), length as usize);
         }
         string
+    }
+}
+
+/// A large String's pages are new, and faulting them in one by one takes longer than the copy. It is only advice.
+fn map_pages(start: *mut u8, length: usize) {
+    const PAGE: usize = 4096;
+    if length as u64 > MIB {
+        let first = start.addr().next_multiple_of(PAGE);
+        // SAFETY: the range lies within the caller's bytes, and the advice changes none of them.
+        unsafe { libc::madvise(start.with_addr(first).cast(), (length / PAGE - 1) * PAGE, libc::MADV_POPULATE_WRITE) };
     }
 }

@@ -1,0 +1,51 @@
+# frozen_string_literal: true
+
+require_relative "test_helper"
+require_relative "support/transfer_checks"
+
+class TransfersTest < CumoPoolTest
+  include TransferChecks
+
+  COUNT = <<~RUBY
+    def copies = driver.reset_calls.then { yield }.then { driver.calls(:cuMemcpyAsync) }
+    bytes = Random.new(1).bytes(MIB)
+    array = cumo_array(MIB)
+  RUBY
+
+  def test_the_driver_moves_all_but_tiny_arrays
+    in_child(COUNT + <<~RUBY, cumo: true)
+      assert_equal [1, 1], [copies { array.store_binary(bytes) }, copies { array.to_binary }]
+      assert_equal 0, copies { Cumo::UInt8.from_binary("a" * 512).to_binary }
+    RUBY
+  end
+
+  def test_a_failed_copy_falls_back_to_the_host
+    in_child(COUNT + <<~RUBY, cumo: true)
+      driver.inject(:cuMemcpyAsync, for_good: true)
+      assert array.store_binary(bytes).to_binary.b == bytes
+      assert_equal 2, driver.faults_fired
+    RUBY
+  end
+
+  def test_an_array_from_before_the_attach_is_left_alone
+    in_child(COUNT + <<~RUBY, cumo: true, features: ["cumo"])
+      require "cumo_pool"
+      assert_equal 0, copies { assert array.store_binary(bytes).to_binary.b == bytes }
+    RUBY
+  end
+
+  def test_a_cumo_that_stages_its_copies_is_left_alone
+    assert_equal 0, in_child("#{COUNT}copies { array.store_binary(bytes) }", cumo: { flavour: :newest })
+  end
+
+  def test_a_count_gets_a_page_and_other_tiny_arrays_do_not
+    in_child(<<~RUBY, cumo: true)
+      def count_true = Cumo::UInt8.new(8).allocate
+      def other = Cumo::UInt8.new(8).allocate
+      kept = [other]
+      assert_equal 512, memory_pool.used_bytes
+      kept << count_true
+      assert_equal 512 + 4096, memory_pool.used_bytes
+    RUBY
+  end
+end
