@@ -45,6 +45,7 @@ module Bench
     def preloads
       meter = cxx("meter") { %w[-ldl] }
       return [meter] if ENV.fetch("LD_PRELOAD", "").include?("managed_cap")
+
       unless File.file?(CAP) || File.file?(File.join(folder, "managed_cap.so"))
         raise Error, "#{CAP} is absent. It keeps stock Cumo from oversubscribing the card, which can hang it. " \
                      "Put its build, managed_cap.so, in BENCH_BUILD or LD_PRELOAD."

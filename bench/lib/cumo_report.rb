@@ -99,8 +99,11 @@ module Bench
 
     def latencies
       programs.keys.product(configurations).filter_map do |pair|
-        middle, tail = %i[median_latency tail_latency].map { |key| median(*pair, key)&.then { Table.fixed(_1 * 1e3, 2) } }
-        "#{pair.join(" under ")}: requests took #{middle} ms at the median, and #{tail} ms at the 99th percentile." if tail
+        times = %i[median_latency tail_latency].filter_map { |key| median(*pair, key) }
+        next if times.empty?
+
+        middle, tail = times.map { |seconds| Table.fixed(seconds * 1e3, 2) }
+        "#{pair.join(" under ")}: requests took #{middle} ms at the median, and #{tail} ms at the 99th percentile."
       end
     end
 

@@ -58,7 +58,8 @@ module Bench
     end
 
     def measure(program, configuration, folder)
-      child = Child.ruby(*configuration.ruby_flags, HOST, *program.host_arguments(folder, scoped: configuration.scoped?),
+      arguments = program.host_arguments(folder, scoped: configuration.scoped?)
+      child = Child.ruby(*configuration.ruby_flags, HOST, *arguments,
                          env: program.env.merge(@envs.fetch(configuration.name)))
       errors = child.errors.empty? ? {} : { errors: child.errors[0, 2 * KIB] }
       return { failure: child.failure, **errors } if child.failure

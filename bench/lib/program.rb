@@ -33,7 +33,7 @@ module Bench
         "count-reads" => ["host_reads.rb", { READ: "count" }],
         "array-reads" => ["host_reads.rb", { READ: "array" }],
         "training" => ["training.rb", {}],
-        "server" => ["server.rb", {}, 1_000_000] }.map { |name, details| ours(name, "own", *details) }
+        "server" => ["server.rb", { THREADS: 4 }, 1_000_000] }.map { |name, details| ours(name, "own", *details) }
     end
 
     def self.transfers

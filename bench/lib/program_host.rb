@@ -39,6 +39,8 @@ readings = lambda do
     minor_gcs: GC.stat(:minor_gc_count), major_gcs: GC.stat(:major_gc_count) }
 end
 
+# Cumo 0.5.9's cuBLAS works on other threads only if this comes before its first use.
+Cumo::CUDA::Runtime.cudaSetDevice(0) if ENV["THREADS"]
 Cumo::SFloat.new(64, 64).seq.then { |square| square.dot(square) }
 Dir.chdir(folder)
 before = readings.call

@@ -1,6 +1,6 @@
 # frozen_string_literal: true
 
-# Four threads answer requests with a small network, on batches of 1 to 256 rows. A request's latency runs
+# Threads answer requests with a small network, on batches of 1 to 256 rows. A request's latency runs
 # from when it was due, so it includes the time that another thread's collection kept it waiting.
 require "cumo/narray"
 
@@ -21,9 +21,9 @@ def respond(rows)
   output.mean.extract_cpu
 end
 
-threads = Array.new(4) do |seed|
+threads = Array.new(Integer(ENV.fetch("THREADS"))) do |seed|
   Thread.new do
-    # Without this, Cumo 0.5.9's cuBLAS fails on a second thread.
+    # Cumo 0.5.9's cuBLAS needs this on every thread, the main one first.
     Cumo::CUDA::Runtime.cudaSetDevice(0)
     respond(256)
     random = Random.new(seed)
