@@ -54,6 +54,20 @@ class AutoTest < CumoPoolTest
     end
   end
 
+  def test_it_has_all_the_methods_of_the_plain_require
+    code = "CumoPool.singleton_methods.sort"
+    assert_equal in_child(code), in_child(code, features: AUTO)
+  end
+
+  def test_scopes_work_once_cumo_has_loaded
+    in_child(<<~RUBY, cumo: true, features: AUTO)
+      assert_equal 1, CumoPool.scope { 1 }
+      require "cumo"
+      kept = CumoPool.scope { cumo_array(MIB) && cumo_array(KIB) }
+      assert_equal KIB, memory_pool.used_bytes
+    RUBY
+  end
+
   def test_it_attaches_to_a_cumo_that_is_there
     in_child(<<~RUBY, cumo: true, features: ["cumo", *AUTO])
       kept = cumo_array(KIB)

@@ -45,7 +45,8 @@ class SignatureCheck < Minitest::Test
 
   def test_the_default_pool
     [1 << 30, "1GiB", nil].each { CumoPool.limit = _1 }
-    %i[limit attached? stats reset_peaks summary snapshot].each { CumoPool.public_send(_1) }
+    [1 << 30, "1GiB", nil].each { CumoPool.garbage_limit = _1 }
+    %i[limit garbage_limit trim attached? stats reset_peaks summary snapshot].each { CumoPool.public_send(_1) }
     %i[disable enable enabled? free_all_blocks].each { memory_pool.public_send(_1) }
     assert_equal [:cuda, 4], [CumoPool.backend, counters.size]
   end
@@ -79,10 +80,15 @@ class SignatureCheck < Minitest::Test
     %i[kind stats inspect close closed?].each { pool.public_send(_1) }
   end
 
+  def test_scopes
+    assert_equal 8, CumoPool.scope(keep: []) { CumoPool.keep(CumoPool.allocate(8)) }.size
+  end
+
   def test_observing
     assert CumoPool.remove_out_of_memory_handler(CumoPool.on_out_of_memory { nil })
     profile = CumoPool.profile { CumoPool.allocate(KIB) }
-    %i[to_h to_s inspect seconds].each { profile.public_send(_1) }
+    %i[to_h to_s inspect seconds verdict growing].each { profile.public_send(_1) }
+    CumoPool.measure { CumoPool.holders }
     Dir.mktmpdir { |folder| CumoPool.trace(File.join(folder, "trace.csv")) { CumoPool.allocate(KIB).free } }
   end
 end

@@ -6,7 +6,7 @@ require_relative "out_of_memory_figures"
 module CumoPool
   class Error < StandardError; end
 
-  # A buffer was used after its free.
+  # A buffer was used after its free, or an array after its scope freed it.
   class FreedError < Error; end
 
   # A pool or a stream was used after its close.

@@ -213,7 +213,7 @@ class StreamsTest < CumoPoolTest
       stream = Named.new("copies", device: 1)
       assert_equal ["copies", 1, 1], [stream.name, stream.synchronize.device, driver.live[:streams]]
       forgetful = Class.new(CumoPool::Stream) { def initialize = nil }.new
-      assert_same forgetful, CumoPool.allocate(1, stream: forgetful).stream
+      assert_equal [0, 2], [forgetful.synchronize.device, driver.live[:streams]]
       assert_raises(TypeError) { stream.dup }
     RUBY
   end

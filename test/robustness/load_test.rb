@@ -33,8 +33,9 @@ class LoadTest < CumoPoolTest
   def test_ractors
     under_load(<<~RUBY)
       Warning[:experimental] = false
-      ractors = Array.new(3) { Ractor.new(SEED + _1) { |seed| Program.new(seed).run(2000).finish.checks } }
-      ractors.sum { _1.respond_to?(:value) ? _1.value : _1.take }
+      # Ruby 3.4 can crash if it collects a Ractor whose thread is still ending, so a constant holds them.
+      RACTORS = Array.new(3) { Ractor.new(SEED + _1) { |seed| Program.new(seed).run(2000).finish.checks } }
+      RACTORS.sum { _1.respond_to?(:value) ? _1.value : _1.take }
     RUBY
   end
 

@@ -103,7 +103,7 @@ module Robustness
     end
 
     def check(item, length = item.memory.size)
-      bytes = buffer?(item) ? item.memory.read(0, length) : item.memory.to_binary
+      bytes = buffer?(item) ? item.memory.read(0, length) : item.memory.to_binary.b
       @operations += 1
       @checks += 1
       return if bytes == [item.byte].pack("C") * length

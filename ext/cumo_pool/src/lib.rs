@@ -11,6 +11,7 @@ mod classes;
 mod gc;
 mod observe;
 mod ruby;
+mod scope;
 
 use magnus::{Error, Module, Ruby};
 
@@ -23,6 +24,7 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     ruby::init(ruby, native)?;
     observe::init(native)?;
     gc::init(ruby, native)?;
+    scope::init(ruby, native)?;
     classes::init(ruby, gem, native)?;
     attach::init(native)?;
     c_api::init(native)

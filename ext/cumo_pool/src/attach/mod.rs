@@ -4,6 +4,7 @@
 //! and reports the bytes through `rb_gc_adjust_memory_usage`. Those three are imports in
 //! every way of linking it, so their slots are rebound, in Cumo's library alone.
 
+mod arrays;
 mod hooks;
 mod library;
 mod placement;
@@ -66,5 +67,6 @@ fn try_rebind() -> Result<(), String> {
 }
 
 pub fn init(native: RModule) -> Result<(), Error> {
+    arrays::init(&Ruby::get_with(native))?;
     native.define_singleton_method("rebind", function!(rebind, 0))
 }

@@ -3,6 +3,7 @@
 //! While nothing is watching, an allocation and a free each cost one relaxed load.
 //! Lock order: the observers, then a pool's locks. Nothing under the lock allocates a Ruby object.
 
+#[forbid(unsafe_code)]
 pub mod census;
 #[forbid(unsafe_code)]
 pub mod convert;

@@ -7,7 +7,7 @@ use std::ffi::c_void;
 /// an interrupt.
 pub struct Job {
     work: fn(&Ruby),
-    entry: unsafe extern "C" fn(*mut c_void),
+    entry: extern "C" fn(*mut c_void),
     #[cfg(ruby_gte_3_3)]
     handle: std::sync::OnceLock<rb_sys::rb_postponed_job_handle_t>,
 }
@@ -16,9 +16,8 @@ pub struct Job {
 macro_rules! job {
     (static $name:ident = $work:expr;) => {
         static $name: $crate::ruby::job::Job = {
-            unsafe extern "C" fn entry(_: *mut std::ffi::c_void) {
-                // SAFETY: Ruby runs postponed jobs with the GVL.
-                $name.run(&unsafe { magnus::Ruby::get_unchecked() });
+            extern "C" fn entry(_: *mut std::ffi::c_void) {
+                $name.run();
             }
             $crate::ruby::job::Job::new($work, entry)
         };
@@ -27,7 +26,7 @@ macro_rules! job {
 pub(crate) use job;
 
 impl Job {
-    pub const fn new(work: fn(&Ruby), entry: unsafe extern "C" fn(*mut c_void)) -> Self {
+    pub const fn new(work: fn(&Ruby), entry: extern "C" fn(*mut c_void)) -> Self {
         Self {
             work,
             entry,
@@ -36,8 +35,8 @@ impl Job {
         }
     }
 
-    pub fn run(&self, ruby: &Ruby) {
-        _ = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| (self.work)(ruby)));
+    pub fn run(&self) {
+        _ = std::panic::catch_unwind(|| Ruby::get().map(|ruby| (self.work)(&ruby)));
     }
 
     pub fn register(&self) {
