@@ -98,7 +98,7 @@ class NewestCumoTest < CumoPoolTest
     in_child(<<~RUBY, cumo: true)
       pool = CumoPool::Pool.new(kind: :managed)
       CumoPool.with_allocator(pool) { Cumo::StandIn.solve }
-      assert_raises(CumoPool::Error) { pool.close }
+      assert_match(/cuSOLVER/, assert_raises(CumoPool::Error) { pool.close }.message)
       Cumo::StandIn.solve
       assert_equal "usable", pool.allocate(6).write("usable").read
     RUBY

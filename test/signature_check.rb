@@ -44,8 +44,7 @@ class SignatureCheck < Minitest::Test
   end
 
   def test_the_default_pool
-    [1 << 30, "1GiB", nil].each { CumoPool.limit = _1 }
-    [1 << 30, "1GiB", nil].each { CumoPool.garbage_limit = _1 }
+    [1 << 30, "1GiB", nil].each { CumoPool.limit = CumoPool.garbage_limit = _1 }
     %i[limit garbage_limit trim attached? stats reset_peaks summary snapshot].each { CumoPool.public_send(_1) }
     %i[disable enable enabled? free_all_blocks].each { memory_pool.public_send(_1) }
     assert_equal [:cuda, 4], [CumoPool.backend, counters.size]
