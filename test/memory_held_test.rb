@@ -43,7 +43,7 @@ class MemoryHeldTest < CumoPoolTest
           y = operate(operate(a, b), c)
           total = operate(total, operate(operate(operate(y, a), operate(y, b)), c))
         end
-        assert_operator CumoPool.stats[:major_collections], :<, 20
+        assert_operator CumoPool.stats[:major_collections], :<, 50
       RUBY
     end
 

@@ -17,6 +17,10 @@ const FIRST: u64 = 64 * MIB;
 const SMALL_HEAP_MOST: u64 = 208 * MIB;
 const MOST: u64 = 1536 * MIB;
 
+/// The most is at least this many of the program's large blocks. With fewer between collections, the
+/// temporaries of one expression grow old, which costs more memory and major collections too.
+const MOST_BLOCKS: u64 = 4;
+
 /// A minor collection that takes longer than this is slow because of the heap, and each further millisecond
 /// raises the most by `MOST_PER_MILLISECOND`.
 const CHEAP_COLLECTION: Duration = Duration::from_millis(2);
@@ -46,14 +50,16 @@ impl Allowance {
         self.wanted
     }
 
-    /// Notes a minor collection of a heap of `slots`, after the program had allocated `bytes` in `elapsed`.
-    pub fn observe(&mut self, cost: Duration, slots: Option<u64>, bytes: u64, elapsed: Duration) {
+    /// Notes a minor collection of a heap of `slots`, after the program had allocated `bytes` in `elapsed`,
+    /// with blocks as large as `block`.
+    pub fn observe(&mut self, cost: Duration, slots: Option<u64>, bytes: u64, block: u64, elapsed: Duration) {
         self.costs = [self.costs[1], self.costs[2], cost];
         let explained = slots.map_or(Duration::MAX, |slots| COST_PER_SLOT.mul_f64(slots as f64));
         let cost = self.costs.into_iter().fold(explained, Duration::min);
         let by_time =
             SMALL_HEAP_MOST + cost.saturating_sub(CHEAP_COLLECTION).as_micros() as u64 * (MOST_PER_MILLISECOND / 1000);
-        let most = by_time.min(slots.unwrap_or(0) * MOST_PER_SLOT).clamp(SMALL_HEAP_MOST, MOST);
+        let most =
+            by_time.min(slots.unwrap_or(0) * MOST_PER_SLOT).max(block * MOST_BLOCKS).clamp(SMALL_HEAP_MOST, MOST);
         let worth = bytes as f64 * cost.div_duration_f64(elapsed) * RUN_PER_COLLECTION;
         // It halves at most, so that a pause between two bursts costs the next one little. And it rises in
         // steps, so that one burst does not set the size of the pool.

@@ -24,7 +24,7 @@ const OLD_GARBAGE_DIVISOR: u64 = 8;
 const MIN_OLD_GARBAGE: u64 = 64 * MIB;
 
 /// A major collection makes the temporaries in use grow old. Unless this many may lie dead, it brings the next.
-const OLD_TEMPORARIES: u64 = 3;
+const OLD_TEMPORARIES: u64 = 6;
 
 /// Data that dies old does not raise the level. So where much is held, a major collection comes after this
 /// long anyway, or after a hundred times the last one's cost.
@@ -136,7 +136,8 @@ impl Pacer {
     /// What minor collections leave above the live bytes is new live data or old garbage, and only a major
     /// one can tell. The bar rises with the live bytes, so a growing program pays for a logarithmic number.
     fn needs_major(&mut self, level: u64, reading: &Reading) -> bool {
-        let slack = (self.granted / 4).max(MIN_OLD_GARBAGE).max(self.block * OLD_TEMPORARIES);
+        let temporaries = (self.block * OLD_TEMPORARIES).min(self.high);
+        let slack = (self.granted / 4).max(MIN_OLD_GARBAGE).max(temporaries);
         let bar = self.high + self.high / OLD_GARBAGE_DIVISOR + slack;
         let crowds_the_limit = level - self.live > reading.room.max(self.granted / 2);
         let is_overdue = reading.time >= *self.next_major.get_or_insert(reading.time + MAJOR_INTERVAL);
@@ -149,7 +150,7 @@ impl Pacer {
             (Collection::Major, _) => self.next_major = Some(start.time + MAJOR_INTERVAL.max(cost * RUN_PER_MAJOR)),
             (Collection::Minor, Phase::Armed(level, time)) => {
                 let bytes = above(start.level, level).max(self.granted);
-                self.allowance.observe(cost, start.slots, bytes, start.time.saturating_sub(time));
+                self.allowance.observe(cost, start.slots, bytes, self.block, start.time.saturating_sub(time));
             }
             _ => {}
         }

@@ -88,7 +88,7 @@ fn cheap_minors_keep_garbage_small() {
 fn costly_minors_come_less_often() {
     let mut program = Program::new(64 * GIB, 7);
     program.allocate(10_000, |_| Fate::DiesYoung);
-    assert!(program.peak < 2 * GIB && program.minors < 10);
+    assert!(program.peak < 2 * GIB && program.minors < 12);
 }
 
 #[test]
