@@ -48,7 +48,10 @@ module CumoPool
       case parent
       when ObjectSpace::InternalObjectWrapper
         name = holder && names(holder)[object]
-        name ? [[*steps, [name]], nil] : [steps, holder]
+        return [steps, holder] unless name
+
+        # From Ruby 4.0 a module keeps its variables in one, and their names include the module's.
+        [(holder in Module) && steps.one? ? [[name]] : [*steps, [name]], nil]
       else
         step = [self.class.class_name(parent), *names(parent)[object]]
         [fold(steps, step), parent]

@@ -40,8 +40,9 @@ module CumoPool
 
     private
 
+    # A wrapper pins its object and shows the address. Asking it for an id crashes Ruby 4.0.
     def add(object, parent)
-      seen, key = INTERNAL === object ? [@seen_internal, object.internal_object_id] : [@seen, object]
+      seen, key = INTERNAL === object ? [@seen_internal, object.inspect] : [@seen, object]
       return if seen.key?(key)
 
       seen[key] = true
