@@ -99,6 +99,6 @@ class GrowthTest < CumoPoolTest
       end
     RUBY
     assert_equal 0, steady
-    assert_includes 5..20, leaking
+    assert_includes 5..40, leaking
   end
 end

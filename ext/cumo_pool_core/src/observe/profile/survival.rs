@@ -19,7 +19,10 @@ const SUSPECT_BYTES: u64 = 256 << 20;
 /// A site is followed up once a census finds this many of its blocks, and more than ever before.
 const FOLLOWED_BLOCKS: u64 = 4;
 
-/// Each census that a profile asks for needs half as much again as the last, so they are
+/// The next census then comes when the run is a quarter longer, in time to see a cache level off.
+const FOLLOW_UP_DIVISOR: u64 = 4;
+
+/// Each census for a suspect needs half as many blocks again as the last, so they are
 /// logarithmically few.
 fn half_again(count: u64) -> u64 {
     count + count / 2
@@ -156,7 +159,7 @@ impl Survival {
         self.follow_up = None;
         for history in &mut self.sites {
             if history.blocks >= FOLLOWED_BLOCKS && history.blocks > history.most_survivors {
-                self.follow_up = Some(half_again(self.clock));
+                self.follow_up = Some(self.clock + self.clock / FOLLOW_UP_DIVISOR);
             }
             history.most_survivors = history.most_survivors.max(history.blocks);
             if !history.has_let_go() {
@@ -266,7 +269,7 @@ mod tests {
                     let (verdict, censuses) = run(steps, temporaries, by_hand, ending, capacity);
                     let case = format!("{steps} steps, {temporaries} temporaries, by hand: {by_hand}, {ending:?}");
                     assert_eq!(verdict, growing, "{case}");
-                    assert!(censuses <= 2 * (steps * (temporaries + 1)).ilog2(), "{censuses} censuses in {case}");
+                    assert!(censuses <= 4 * (steps * (temporaries + 1)).ilog2(), "{censuses} censuses in {case}");
                 }
             }
         }
