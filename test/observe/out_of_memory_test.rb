@@ -96,7 +96,7 @@ class OutOfMemoryMessageTest < CumoPoolTest
       calls = []
       handler = CumoPool.on_out_of_memory { calls << _1 }
       CumoPool.on_out_of_memory(&cache.method(:clear))
-      garbage { cumo_array(40 * MIB) }
+      garbage { 30.times { cumo_array(MIB) } }
       garbage { cache << cumo_array(40 * MIB) }
       assert_empty calls
       kept = cumo_array(41 * MIB)

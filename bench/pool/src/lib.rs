@@ -67,7 +67,9 @@ pub unsafe extern "C" fn peer_reset(limit: u64) -> bool {
 #[unsafe(no_mangle)]
 pub extern "C" fn peer_allocate(size: u64, stream: usize) -> u64 {
     let request = Request::new(size, owner(stream)).on(StreamHandle(stream));
-    if request.owner == Owner::Cumo && let Some(address) = runtime().try_allocate_array(&request) {
+    if request.owner == Owner::Cumo
+        && let Some(address) = runtime().try_allocate_array(&request)
+    {
         return address;
     }
     runtime().allocate(None, request).map_err(remember).map_or(0, |block| block.address)

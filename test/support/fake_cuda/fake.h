@@ -102,6 +102,8 @@ extern device devices[MAX_DEVICES];
 int enter(const char *function);
 void leave(int *unused);
 bool mode_is(const char *name);
+// Rises while every call fails for good.
+extern uint64_t breakdowns;
 int complain(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 // capture.c

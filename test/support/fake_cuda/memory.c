@@ -160,7 +160,9 @@ void run_copy(const work *copy) {
     if (to && from) memmove(to, from, copy->size);
 }
 
+// A driver that has broken down never finishes it, so its destination may be gone.
 static void run_copy_to_pageable(const work *copy) {
+    if (copy->value != breakdowns) return;
     void *from = copy->staged ? copy->staged : bytes_on_card(copy->context, copy->from, copy->size);
     if (from) memcpy((void *)copy->to, from, copy->size);
 }
@@ -237,6 +239,7 @@ EXPORT int cuMemcpyAsync(uint64_t to, uint64_t from, size_t size, void *stream) 
     if (!size) return SUCCESS;
     if (!to || !from) return INVALID_VALUE;
     work copy = {.run = holding(to) ? run_copy : run_copy_to_pageable, .to = to, .from = from, .size = size};
+    copy.value = breakdowns;
     if (holding(to)) TRY(check_range(to, size));
     if (holding(from)) TRY(check_range(from, size));
     else copy.staged = memcpy(malloc(size), (void *)from, size);
