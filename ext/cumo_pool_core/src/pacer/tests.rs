@@ -88,7 +88,7 @@ fn cheap_minors_keep_garbage_small() {
 fn costly_minors_come_less_often() {
     let mut program = Program::new(64 * GIB, 7);
     program.allocate(10_000, |_| Fate::DiesYoung);
-    assert!(program.peak < 2 * GIB && program.minors < 12);
+    assert!(program.peak < 2 * GIB && program.minors <= 10);
 }
 
 #[test]
@@ -121,7 +121,7 @@ fn old_garbage_brings_a_major() {
 fn growing_live_data_costs_few_majors() {
     let mut program = Program::new(64 * GIB, 1);
     program.allocate(40_000, |_| Fate::Lives);
-    assert!(program.majors < 40, "{}", program.majors);
+    assert!(program.majors <= 30, "{}", program.majors);
 }
 
 #[test]

@@ -54,7 +54,7 @@ fn abandoned_streams_do_not_pile_up() {
         let pool = pool(None);
         (10..500).for_each(|stream| churn(&pool, stream, size));
         assert!(pool.stats().peak_reserved_bytes <= 2 * size + 64 * MIB);
-        assert!(pool.lanes.count() <= 40);
+        assert!(pool.lanes.count() <= 32);
     }
 }
 
