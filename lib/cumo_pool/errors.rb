@@ -1,7 +1,5 @@
 # frozen_string_literal: true
 
-require_relative "out_of_memory_figures"
-
 # The errors. None needs a Cumo constant.
 module CumoPool
   class Error < StandardError; end
@@ -17,7 +15,9 @@ module CumoPool
 
   # Included by OutOfMemoryError, and by the class of Cumo's that takes its place.
   module AnyOutOfMemory
-    include OutOfMemoryFigures
+    # Each is nil if the gem did not raise the error. +live_bytes+ is what was in use under the limit
+    # that refused, after a full collection.
+    attr_reader :requested_bytes, :live_bytes, :limit_bytes
   end
 
   # The same for DriverError.

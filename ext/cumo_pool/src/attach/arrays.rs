@@ -42,10 +42,8 @@ fn watch_cumo() {
 /// Without `wrap`, arrays are left to the GC. Without `unwrap`, a freed one raises Ruby's own `TypeError`.
 fn rebind(cumo: &Library) {
     let hooks = [("rb_check_typeddata", unwrap as *const ()), ("rb_data_typed_object_wrap", wrap as *const ())];
-    let changes: Vec<_> =
-        hooks.iter().flat_map(|&(name, to)| cumo.slots(name).into_iter().map(move |at| (at, to as usize))).collect();
     // SAFETY: each hook has the signature of the import that it replaces.
-    _ = unsafe { cumo.rebind(&changes) };
+    _ = unsafe { cumo.rebind(&hooks) };
 }
 
 /// `rb_data_typed_object_wrap`.

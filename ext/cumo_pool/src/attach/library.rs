@@ -71,8 +71,12 @@ impl Library {
         }
     }
 
+    pub fn imports(&self, name: &str) -> bool {
+        !self.slots(name).is_empty()
+    }
+
     /// The address of every slot for `name`, whether it is called through the PLT or not.
-    pub fn slots(&self, name: &str) -> Vec<usize> {
+    fn slots(&self, name: &str) -> Vec<usize> {
         let Some(symbols) = self.elf.symbols() else { return Vec::new() };
         let tables = [self.elf.addend_relocs(), self.elf.plt_rela()];
         let relocations = tables.into_iter().flatten().flat_map(|table| table.entries());
@@ -86,13 +90,18 @@ impl Library {
             .collect()
     }
 
-    /// Points each slot at its function, in order: all of them, or none.
+    /// Points each named import at its function, in order: all of them, or none. A name that the library
+    /// does not import is passed over.
     ///
     /// `plt_rs::patch` leaves a page read-only, which breaks the lazy binding of its other slots.
     ///
     /// # Safety
-    /// Each slot is from `slots`, and its function can stand in for the import.
-    pub unsafe fn rebind(&self, changes: &[(usize, usize)]) -> io::Result<()> {
+    /// Each function can stand in for its import.
+    pub unsafe fn rebind(&self, hooks: &[(&str, *const ())]) -> io::Result<()> {
+        let changes: Vec<_> = hooks
+            .iter()
+            .flat_map(|&(name, to)| self.slots(name).into_iter().map(move |at| (at, to as usize)))
+            .collect();
         // One Ractor must not protect the pages again while another is writing to them.
         static REBINDING: Mutex<()> = Mutex::new(());
         let _alone = REBINDING.lock();
@@ -110,7 +119,7 @@ impl Library {
             _ => Err(io::Error::last_os_error()),
         };
         protect(libc::PROT_READ | libc::PROT_WRITE)?;
-        for &(slot, function) in changes {
+        for (slot, function) in changes {
             // SAFETY: a slot is an aligned word, now writable. Other threads may be reading it.
             unsafe { AtomicUsize::from_ptr(slot as *mut usize) }.store(function, Ordering::Release);
         }

@@ -32,13 +32,9 @@ fn try_rebind() -> Result<(), String> {
     })?;
     let library =
         Library::exporting(c"cumo_cuda_runtime_malloc").ok_or("no loaded library exports cumo_cuda_runtime_malloc")?;
-    let needed = |name| match library.slots(name) {
-        slots if slots.is_empty() => {
-            Err(format!("{} does not import {name}; is the CUDA runtime linked statically?", library.path()))
-        }
-        slots => Ok(slots),
-    };
-    let (allocate, free) = (needed("cudaMallocManaged")?, needed("cudaFree")?);
+    if let Some(name) = ["cudaMallocManaged", "cudaFree"].into_iter().find(|name| !library.imports(name)) {
+        return Err(format!("{} does not import {name}; is the CUDA runtime linked statically?", library.path()));
+    }
     // SAFETY: the signatures are those of the CUDA runtime and of Cumo's headers.
     let cumo = unsafe {
         Cumo {
@@ -52,11 +48,10 @@ fn try_rebind() -> Result<(), String> {
     ladder::DROP_CUMO_CACHES.get_or_init(|| hooks::drop_caches);
     // Frees first: a block of ours must never reach the real `cudaFree`.
     let changes = [
-        (free, hooks::free as *const ()),
-        (library.slots("rb_gc_adjust_memory_usage"), hooks::report as *const ()),
-        (allocate, hooks::allocate as *const ()),
+        ("cudaFree", hooks::free as *const ()),
+        ("rb_gc_adjust_memory_usage", hooks::report as *const ()),
+        ("cudaMallocManaged", hooks::allocate as *const ()),
     ];
-    let changes: Vec<_> = changes.iter().flat_map(|(slots, to)| slots.iter().map(|&at| (at, *to as usize))).collect();
     // SAFETY: each hook has the signature of the import that it replaces.
     unsafe { library.rebind(&changes) }
         .map_err(|error| format!("the import table of {} cannot be changed: {error}", library.path()))?;

@@ -16,10 +16,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 /// A hook that cannot be installed only leaves the copies as they were.
 pub fn install(library: &Library) {
     let hooks = [("memcpy", copy as *const ()), ("rb_usascii_str_new", new_string as *const ())];
-    let slots =
-        |(name, hook): (&str, *const ())| library.slots(name).into_iter().map(move |slot| (slot, hook as usize));
     // SAFETY: each hook has the signature of the import that it replaces.
-    _ = unsafe { library.rebind(&hooks.into_iter().flat_map(slots).collect::<Vec<_>>()) };
+    _ = unsafe { library.rebind(&hooks) };
 }
 
 /// The block of a default pool that holds the whole range, if it is worth a driver call.

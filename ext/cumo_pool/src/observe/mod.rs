@@ -19,7 +19,7 @@ mod tracer;
 use cumo_pool_core::allocator::Block;
 use cumo_pool_core::base::fork::PerProcess;
 use cumo_pool_core::base::sync::Mutex;
-use cumo_pool_core::base::{Cause, Kind, OutOfMemory};
+use cumo_pool_core::base::{Cause, OutOfMemory};
 use cumo_pool_core::pacer::Collection;
 use magnus::{Error, RModule, Ruby};
 use measure::Measure;
@@ -97,7 +97,7 @@ fn record_allocation(ruby: Option<&Ruby>, requested: u64, block: &Block, from_de
             observers.measures.iter_mut().for_each(|(_, measure)| measure.allocated(ruby, requested));
         }
         // A trace answers whether a program fits a card, so memory that was put on the host is left out.
-        if from_default || matches!(block.kind, Kind::Managed | Kind::Device) {
+        if from_default || block.kind.is_on_card() {
             observers.each_tracer(|tracer| tracer.allocated(requested, block));
         }
     });

@@ -13,6 +13,7 @@ mod walk;
 use crate::ruby::error;
 use cumo_pool_core::base::fork::PerProcess;
 use cumo_pool_core::base::sync::Mutex;
+use cumo_pool_core::runtime::parse_switch;
 use magnus::prelude::*;
 use magnus::rb_sys::{AsRawValue, protect};
 use magnus::{Error, RModule, Ruby, Value, function};
@@ -212,11 +213,12 @@ fn keep(root: Value) -> Value {
 
 pub fn init(ruby: &Ruby, native: RModule) -> Result<(), Error> {
     let setting = std::env::var_os("CUMO_MEMORY_POOL_SCOPE").unwrap_or_default();
-    let mode = match setting.to_string_lossy().trim().to_ascii_lowercase().as_str() {
-        "on" | "1" | "yes" | "true" | "" => ScopeMode::On,
-        "off" | "0" | "no" | "false" => ScopeMode::Off,
-        "check" => ScopeMode::Check,
-        _ => {
+    let word = setting.to_string_lossy();
+    let mode = match parse_switch(&word) {
+        Some(true) => ScopeMode::On,
+        Some(false) => ScopeMode::Off,
+        None if word.trim().eq_ignore_ascii_case("check") => ScopeMode::Check,
+        None => {
             let text = format!("cumo_pool: CUMO_MEMORY_POOL_SCOPE={setting:?} is not ON, OFF or CHECK; leaving it on");
             let _: Value = native.funcall("warn", (text,))?;
             ScopeMode::On

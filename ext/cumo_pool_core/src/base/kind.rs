@@ -28,6 +28,11 @@ impl Kind {
         self != Self::Host
     }
 
+    /// It takes up the card's memory.
+    pub fn is_on_card(self) -> bool {
+        matches!(self, Self::Managed | Self::Device)
+    }
+
     /// Both the host and the card can follow a pointer to it, as Cumo needs.
     pub fn is_shared(self) -> bool {
         matches!(self, Self::Managed | Self::Pinned)

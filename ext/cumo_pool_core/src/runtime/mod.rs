@@ -6,7 +6,7 @@ mod settings;
 
 pub use defaults::DefaultPools;
 pub use reclaim::Caches;
-pub use settings::Settings;
+pub use settings::{Settings, parse_switch};
 
 use crate::allocator::{Allocator, Block, Effort, Request, Shared};
 use crate::base::sync::Mutex;
@@ -66,8 +66,8 @@ impl Runtime {
     pub fn room(&self) -> Result<u64> {
         let device = self.machine.current_device()?;
         let (source, context) = (self.defaults.pools()[device as usize].source(), Context::any_of(device));
-        let on_card = |kind| matches!(kind, Kind::Managed | Kind::Device);
-        let pools = self.caches.pools().into_iter().filter(|pool| on_card(pool.kind()) == on_card(source.kind()));
+        let pools =
+            self.caches.pools().into_iter().filter(|pool| pool.kind().is_on_card() == source.kind().is_on_card());
         let unused: u64 = pools.map(|pool| pool.unused_on(device)).sum();
         Ok(source.limit(&context)?.saturating_add(unused).saturating_sub(source.reserved(&context)))
     }

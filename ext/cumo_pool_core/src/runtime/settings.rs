@@ -37,13 +37,11 @@ impl Settings {
     /// `variable` gives the empty string for what is not set.
     pub fn read(variable: impl Fn(&str) -> String) -> Result<Self> {
         let mut warnings = Vec::new();
-        let mut switch = |name| match variable(name).trim().to_ascii_lowercase().as_str() {
-            "off" | "0" | "no" | "false" => false,
-            "on" | "1" | "yes" | "true" | "" => true,
-            _ => {
+        let mut switch = |name| {
+            parse_switch(&variable(name)).unwrap_or_else(|| {
                 warnings.push(format!("{name}={:?} is neither ON nor OFF; leaving it on", variable(name)));
                 true
-            }
+            })
         };
         let (enabled, pacing) = (switch("CUMO_MEMORY_POOL"), switch("CUMO_MEMORY_POOL_GC"));
         let backend = match variable("CUMO_MEMORY_POOL_BACKEND").trim().to_ascii_lowercase().as_str() {
@@ -99,6 +97,15 @@ impl Settings {
     /// Holds from the next growth on; what is reserved stays.
     pub fn set_limit(&self, limit: Limit) {
         self.limit.set(limit);
+    }
+}
+
+/// Whether a variable says on or off. An empty one is on.
+pub fn parse_switch(text: &str) -> Option<bool> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "off" | "0" | "no" | "false" => Some(false),
+        "on" | "1" | "yes" | "true" | "" => Some(true),
+        _ => None,
     }
 }
 

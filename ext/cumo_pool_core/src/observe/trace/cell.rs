@@ -34,7 +34,7 @@ fn trim_padded(mut field: &[u8]) -> &[u8] {
 
 #[inline]
 fn digits(text: &[u8], radix: u32) -> Option<u64> {
-    u64::from_str_radix(str::from_utf8(text).ok()?, radix).ok()
+    btoi::btou_radix(text, radix).ok()
 }
 
 /// A size or a step. `delimiter` hints at the locale: where commas part fields, none is a decimal mark.
