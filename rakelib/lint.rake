@@ -15,7 +15,7 @@ namespace :lint do
   end
 
   desc "Check the Rust imports against the layers in docs/architecture.md"
-  task(:layers) { ruby "test/layers_test.rb" }
+  task(:layers) { ruby "test/project/layers_test.rb" }
 
   desc "Check the Ruby code with RuboCop"
   task(:ruby) { sh "rubocop" }

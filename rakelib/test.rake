@@ -30,13 +30,13 @@ namespace :test do
   end
 
   desc "Call the public API while checking it against sig/"
-  task(signatures: :compile) { ruby "test/signature_check.rb" }
+  task(signatures: :compile) { ruby "test/project/signature_check.rb" }
 
   desc "Install and run the prebuilt gem on every Ruby, and the source gem and the last commit on three"
   task install: :package do
     Build::Package::RUBIES.each do |version|
       cases = Build::Package::FULLY_TESTED.include?(version) ? [] : %w[--name /prebuilt/]
-      sh Build::WITHOUT_GEMS, Build::Tools.ruby(version), "test/install_check.rb", *cases
+      sh Build::WITHOUT_GEMS, Build::Tools.ruby(version), "test/project/install_check.rb", *cases
     end
   end
 end

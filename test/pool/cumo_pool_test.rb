@@ -1,6 +1,6 @@
 # frozen_string_literal: true
 
-require_relative "test_helper"
+require_relative "../test_helper"
 
 # The CumoPool module with no Cumo loaded: backends, buffers, statistics and exit.
 class CumoPoolModuleTest < CumoPoolTest

@@ -1,7 +1,7 @@
 # frozen_string_literal: true
 
-require_relative "test_helper"
-require_relative "support/transfer_checks"
+require_relative "../test_helper"
+require_relative "../support/transfer_checks"
 
 class TransfersTest < CumoPoolTest
   include TransferChecks

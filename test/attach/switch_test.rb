@@ -1,6 +1,6 @@
 # frozen_string_literal: true
 
-require_relative "test_helper"
+require_relative "../test_helper"
 
 # Cumo's versions read CUMO_MEMORY_POOL differently, and the gem must tell a default from the program's choice.
 class SwitchTest < CumoPoolTest

@@ -1,6 +1,6 @@
 # frozen_string_literal: true
 
-require_relative "test_helper"
+require_relative "../test_helper"
 
 # `rake test:cumo`, on a made-up checkout around the stand-in.
 class CumoSuiteTest < CumoPoolTest

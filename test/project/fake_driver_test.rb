@@ -1,6 +1,6 @@
 # frozen_string_literal: true
 
-require_relative "test_helper"
+require_relative "../test_helper"
 
 # Other tests pass when the fake stays quiet, so this shows that it does catch what it should.
 class FakeDriverTest < CumoPoolTest

@@ -1,13 +1,13 @@
 # frozen_string_literal: true
 
-require_relative "test_helper"
+require_relative "../test_helper"
 
 class DemoTest < CumoPoolTest
   parallelize_me!
 
   def demo(*arguments, **options)
     env = { CUMO_POOL_PREBUILT: 1, PATH: "#{RbConfig::CONFIG["bindir"]}:#{ENV.fetch("PATH")}" }
-    run_command(File.expand_path("../bin/demo", __dir__), *arguments, env:, **options)
+    run_command(File.expand_path("../../bin/demo", __dir__), *arguments, env:, **options)
   end
 
   { /Cumo 0.5.9 arrays/ => { cumo: true }, /host memory/ => { driver: :none } }.each do |subject, machine|

@@ -1,7 +1,7 @@
 # frozen_string_literal: true
 
-require_relative "test_helper"
-require_relative "support/filling"
+require_relative "../test_helper"
+require_relative "../support/filling"
 
 # The default limit follows the card, and each device can have a limit of its own.
 class DeviceLimitTest < CumoPoolTest

@@ -1,7 +1,7 @@
 # frozen_string_literal: true
 
-require_relative "test_helper"
-require_relative "support/filling"
+require_relative "../test_helper"
+require_relative "../support/filling"
 
 # Managed memory hardly ever fails, so only the limit keeps a program inside the card. The judge
 # here is the fake driver's own count of what the process held, never the gem's.

@@ -1,6 +1,6 @@
 # frozen_string_literal: true
 
-require_relative "test_helper"
+require_relative "../test_helper"
 
 # No collection that buys nothing, and no change to Ruby's own settings.
 class CollectionsTest < CumoPoolTest
@@ -85,7 +85,7 @@ class CollectionsTest < CumoPoolTest
 
   def spy(name)
     builds = TestSupport::Builds
-    source = File.join(__dir__, "support/#{name}.c")
+    source = File.join(__dir__, "../support/#{name}.c")
     folder = builds.once(name) { builds.library(_1, "spy.so", source, "-ldl") }
     { LD_PRELOAD: File.join(folder, "spy.so") }
   end

@@ -1,6 +1,6 @@
 # frozen_string_literal: true
 
-require_relative "test_helper"
+require_relative "../test_helper"
 
 # Cumo::CUDA::MemoryPool's eight methods and its switch, with no Cumo loaded.
 class MemoryPoolTest < CumoPoolTest

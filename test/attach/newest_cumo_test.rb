@@ -1,6 +1,6 @@
 # frozen_string_literal: true
 
-require_relative "test_helper"
+require_relative "../test_helper"
 
 # Where the newest Cumo differs from 0.5.9: that the stand-in plays each, and that the gem copes.
 class NewestCumoTest < CumoPoolTest

@@ -1,9 +1,9 @@
 # frozen_string_literal: true
 
 require_relative "attach_test"
-require_relative "pacing_test"
-require_relative "allocators/streams_test"
-require_relative "scopes/scope_test"
+require_relative "../pacing/pacing_test"
+require_relative "../allocators/streams_test"
+require_relative "../scopes/scope_test"
 
 # The same tests again under the newest Cumo, whose small arrays may or may not be able to grow old.
 module NewestCumo

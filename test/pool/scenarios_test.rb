@@ -1,6 +1,6 @@
 # frozen_string_literal: true
 
-require_relative "test_helper"
+require_relative "../test_helper"
 
 # Faults that users of other GPU pools have reported, each cut down to a small case.
 class ScenariosTest < CumoPoolTest

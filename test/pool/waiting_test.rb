@@ -1,6 +1,6 @@
 # frozen_string_literal: true
 
-require_relative "test_helper"
+require_relative "../test_helper"
 
 # What other threads can do while one waits for the card, and what an interrupt then does to it.
 class WaitingTest < CumoPoolTest

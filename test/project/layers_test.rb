@@ -1,9 +1,9 @@
 # frozen_string_literal: true
 
 require "minitest/autorun"
-require_relative "support/layers"
+require_relative "../support/layers"
 
-# Needs no build: `ruby test/layers_test.rb`.
+# Needs no build: `ruby test/project/layers_test.rb`.
 class LayersTest < Minitest::Test
   CHECKOUT = TestSupport::Layers.of_checkout
 

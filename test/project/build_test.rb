@@ -2,11 +2,11 @@
 
 require "minitest/autorun"
 require "tmpdir"
-require_relative "../rakelib/support/extension"
-require_relative "../rakelib/support/portability"
-require_relative "support/builds"
+require_relative "../../rakelib/support/extension"
+require_relative "../../rakelib/support/portability"
+require_relative "../support/builds"
 
-# The build's own logic, without compiling any Rust. test/install_check.rb does the real thing.
+# The build's own logic, without compiling any Rust. test/project/install_check.rb does the real thing.
 class BuildTest < Minitest::Test
   # Puts a file where cargo would, with the arguments in it.
   CARGO = <<~'RUBY'

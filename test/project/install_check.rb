@@ -4,8 +4,8 @@
 # and compiles the extension.
 
 require "minitest/autorun"
-require_relative "../rakelib/support/package"
-require_relative "support/child"
+require_relative "../../rakelib/support/package"
+require_relative "../support/child"
 
 class InstallCheck < Minitest::Test
   include TestSupport::Child

@@ -1,6 +1,6 @@
 # frozen_string_literal: true
 
-require_relative "test_helper"
+require_relative "../test_helper"
 
 # The pool holds no more than the program needs. How segments are cut is tested in the core's tests/memory_held.rs.
 class MemoryHeldTest < CumoPoolTest

@@ -1,7 +1,7 @@
 # frozen_string_literal: true
 
-require_relative "test_helper"
-require_relative "support/gpu_budget"
+require_relative "../test_helper"
+require_relative "../support/gpu_budget"
 
 class GpuBudgetTest < CumoPoolTest
   def share(processes, limit, cap = nil)

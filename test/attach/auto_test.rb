@@ -1,6 +1,6 @@
 # frozen_string_literal: true
 
-require_relative "test_helper"
+require_relative "../test_helper"
 
 # The two ways in, in a program that loads Cumo late or never.
 class AutoTest < CumoPoolTest

@@ -1,6 +1,6 @@
 # frozen_string_literal: true
 
-require_relative "test_helper"
+require_relative "../test_helper"
 
 # Taking over a compiled Cumo, played by the stand-in.
 class AttachTest < CumoPoolTest

@@ -2,7 +2,7 @@
 
 require "minitest/autorun"
 require "tmpdir"
-%w[configuration limit load publication].each { |name| require_relative "../bench/lib/#{name}" }
+%w[configuration limit load publication].each { |name| require_relative "../../bench/lib/#{name}" }
 
 # The parts of bench/ that decide what a published figure means. Nothing here is timed.
 class BenchTest < Minitest::Test

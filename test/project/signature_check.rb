@@ -6,8 +6,8 @@
 require "minitest/autorun"
 require "rbs"
 require "rbs/test"
-require_relative "support/child"
-require_relative "support/helpers"
+require_relative "../support/child"
+require_relative "../support/helpers"
 
 TestSupport::Child.confine(:fake)
 require "cumo_pool"
@@ -21,7 +21,7 @@ class SignatureCheck < Minitest::Test
   end
 
   MODULES = (public_modules(CumoPool) + public_modules(Cumo::CUDA)).freeze
-  LOADER = RBS::EnvironmentLoader.new.tap { _1.add(path: Pathname(File.expand_path("../sig", __dir__))) }
+  LOADER = RBS::EnvironmentLoader.new.tap { _1.add(path: Pathname(File.expand_path("../../sig", __dir__))) }
   TESTER = RBS::Test::Tester.new(env: RBS::Environment.from_loader(LOADER).resolve_type_names)
   NAMES = MODULES.to_h { [_1, TESTER.factory.type_name(_1.name).absolute!] }.freeze
   DECLARED = MODULES.select { TESTER.env.class_decls.key?(NAMES[_1]) }.freeze
