@@ -111,9 +111,9 @@ pub fn parse_switch(text: &str) -> Option<bool> {
 
 fn parse_idle(text: &str) -> Result<Option<Duration>> {
     match text.trim().to_ascii_lowercase().as_str() {
-        "" => Ok(Some(DEFAULT_IDLE)),
+        "" | "on" | "yes" | "true" => Ok(Some(DEFAULT_IDLE)),
         "off" | "no" | "false" => Ok(None),
         number => (number.parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok()).map(Some))
-            .ok_or_else(|| Error::Argument(format!("{text:?} is neither a number of seconds nor off"))),
+            .ok_or_else(|| Error::Argument(format!("{text:?} is not a number of seconds, on or off"))),
     }
 }
