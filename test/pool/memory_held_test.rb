@@ -99,6 +99,13 @@ class MemoryHeldTest < CumoPoolTest
     RUBY
   end
 
+  def test_the_idle_time_takes_the_words_for_on
+    threads = "Dir['/proc/self/task/*/comm'].count { File.read(_1).start_with?('cumo_pool') }"
+    %w[on TRUE yes].each do |word|
+      assert in_child("#{JOB}job; eventually { #{threads} == 1 }", env: { CUMO_MEMORY_POOL_IDLE: word })
+    end
+  end
+
   def test_a_sleeping_process_gives_its_memory_back_without_a_ruby_thread
     in_child(JOB + <<~RUBY, env: { CUMO_MEMORY_POOL_IDLE: "0.1" })
       kept = CumoPool.allocate(KIB).tap { _1.write("kept") }
@@ -140,7 +147,7 @@ class MemoryHeldTest < CumoPoolTest
       driver.fill(driver.allocate(KIB), KIB, 1, stream:)
       driver.stall(stream) do
         job
-        assert(eventually { driver.calls(:cuStreamSynchronize).positive? })
+        assert(eventually { driver.calls(:cuEventQuery).positive? })
         [KIB, 64 * KIB, MIB].each { CumoPool.allocate(_1).free }
       end
       assert(eventually { driver.held_bytes <= 257 * MIB })

@@ -50,6 +50,7 @@ module TestSupport
         streams &&= flavour == :tested
         once("cumo-#{RUBY_VERSION}-#{flavour}-#{link}#{"-streams" if streams}") do |folder|
           sources = %w[cumo array own_pool streams].map { File.join(__dir__, "stand_in/#{_1}.c") }
+          sources << File.join(__dir__, "end_contexts.c")
           cudart = link == :static ? [] : ["-L#{runtime}", "-l:libcudart.so.13", "-Wl,-rpath,#{runtime}"]
           library(folder, "cumo.so", *ruby_headers, *("-DWITH_STREAMS" if streams), *LINKS.fetch(link),
                   *FLAVOURS.fetch(flavour), *sources, *cudart, "-L#{driver}", "-lcuda")

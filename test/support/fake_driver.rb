@@ -77,14 +77,17 @@ module TestSupport
 
     # Holds a stream's work back during the block: whoever waits for it blocks until the block ends.
     def stall(stream = nil)
-      token = bound { control(:stall, handle(stream)) }
-      raise ArgumentError, "no such stream: #{stream.inspect}" if token.zero?
-
+      token = stall_for_good(stream)
       begin
         yield
       ensure
         control(:resume, token)
       end
+    end
+
+    def stall_for_good(stream = nil)
+      token = bound { control(:stall, handle(stream)) }
+      token.nonzero? or raise ArgumentError, "no such stream: #{stream.inspect}"
     end
 
     # Runs the queued work of every context, as if time had passed.

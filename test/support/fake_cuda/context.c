@@ -47,6 +47,7 @@ static void start(context *slot, int ordinal) {
 
 static void destroy(context *slot) {
     if (!slot->live) return;
+    if (slot->frees) complain(0, "context %p ended while another thread was freeing in it", (void *)slot);
     synchronize(slot);
     drop_streams_and_events(slot);
     close_queues(slot);

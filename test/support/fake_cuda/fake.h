@@ -59,6 +59,7 @@ typedef struct {
     bool live;
     int device;
     int sticky; // the error of a faulted kernel, which every later call repeats
+    int frees;  // that are waiting for its work
     uint64_t id;
     queue *null_stream;
     queue *everything; // holds only the marks made by cuCtxRecordEvent
@@ -131,6 +132,7 @@ void submit(queue *target, work item, mark also_after);
 mark record(queue *target);
 mark record_everything(context *owner);
 void reach(mark point);
+bool reach_unless_stalled(mark point);
 int synchronize(context *owner);
 void close_queues(context *owner);
 uint64_t pending_work(void);

@@ -131,7 +131,11 @@ static int release(uint64_t address, bool pinned) {
     TRY(current_context(&current));
     TRY(check_capture_mode());
     TRY(freeable(address, pinned, &block));
-    TRY(synchronize(block->context));
+    context *owner = block->context;
+    owner->frees++;
+    int waited = synchronize(owner);
+    owner->frees--;
+    TRY(waited);
     TRY(freeable(address, pinned, &block));
     drop(block);
     return SUCCESS;

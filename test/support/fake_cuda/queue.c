@@ -72,16 +72,17 @@ mark record(queue *target) {
 mark record_everything(context *owner) { return record(owner->everything); }
 
 // Waiting drops the lock, so each turn of the loop looks at the queue afresh.
-void reach(mark point) {
+static bool run_until(mark point, bool may_wait) {
     queue *target = point.queue;
     while (target && target->done < point.count) {
         work *item = target->head;
         if (target->stalled) {
+            if (!may_wait) return false;
             pthread_cond_wait(&resumed, &lock);
         } else if (item->wait_count) {
             mark wait = item->waits[item->wait_count - 1];
-            if (wait.queue->done < wait.count) reach(wait);
-            else item->wait_count--;
+            if (wait.queue->done >= wait.count) item->wait_count--;
+            else if (!run_until(wait, may_wait)) return false;
         } else {
             if (item->run && !item->context->sticky) item->run(item);
             target->head = item->next;
@@ -91,7 +92,11 @@ void reach(mark point) {
             free(item);
         }
     }
+    return true;
 }
+
+void reach(mark point) { run_until(point, true); }
+bool reach_unless_stalled(mark point) { return run_until(point, false); }
 
 static int newest_first(const void *a, const void *b) {
     return ((const mark *)a)->queue->newest > ((const mark *)b)->queue->newest ? -1 : 1;

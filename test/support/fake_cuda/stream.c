@@ -6,6 +6,7 @@ enum { NON_BLOCKING = 1, LEGACY_STREAM = 1, PER_THREAD_STREAM = 2 };
 typedef struct {
     context *context; // NULL marks a free slot
     mark recorded;
+    bool watched; // recorded by the idle thread
 } event;
 
 // A destroyed stream's queue lives on until its work has run; only the handle is free.
@@ -147,6 +148,11 @@ EXPORT int cuEventDestroy_v2(event *handle) {
     return SUCCESS;
 }
 
+static bool on_idle_thread(void) {
+    char name[16];
+    return pthread_getname_np(pthread_self(), name, sizeof name) == 0 && strcmp(name, "cumo_pool idle") == 0;
+}
+
 EXPORT int cuEventRecord(event *handle, void *stream) {
     ENTER();
     queue *target;
@@ -157,6 +163,7 @@ EXPORT int cuEventRecord(event *handle, void *stream) {
     // CUDA would capture the event, and a later query of it would break the capture.
     TRY(check_not_captured(target));
     handle->recorded = record(target);
+    handle->watched = on_idle_thread();
     return SUCCESS;
 }
 
@@ -165,7 +172,10 @@ EXPORT int cuEventQuery(event *handle) {
     TRY(check_event(handle));
     TRY(handle->context->sticky ?: check_capture_mode());
     mark point = handle->recorded;
-    return point.queue && point.queue->done < point.count ? NOT_READY : SUCCESS;
+    if (!point.queue || point.queue->done >= point.count) return SUCCESS;
+    // The idle thread sleeps between its queries, and a card would work meanwhile.
+    if (handle->watched) reach_unless_stalled(point);
+    return NOT_READY;
 }
 
 EXPORT int cuEventSynchronize(event *handle) {

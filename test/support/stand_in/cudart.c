@@ -38,6 +38,8 @@ int cudaMemsetAsync(void *pointer, int value, size_t size, void *stream) {
     return bind() ?: cuMemsetD8Async(pointer, value, size, stream);
 }
 
+int cuDevicePrimaryCtxReset_v2(int device);
+int cudaDeviceReset(void) { return cuDevicePrimaryCtxReset_v2(chosen_device); }
 int cudaFree(void *pointer) { return bind() ?: cuMemFree_v2(pointer); }
 int cudaMemGetInfo(size_t *available, size_t *total) { return bind() ?: cuMemGetInfo_v2(available, total); }
 int cudaGetDeviceCount(int *count) { return cuDeviceGetCount(count); }

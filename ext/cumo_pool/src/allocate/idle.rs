@@ -1,22 +1,63 @@
 //! A native thread that returns idle segments, also while the program only sleeps. Ruby never sees it.
+//!
+//! A sweep makes no call that waits for the card: the segments that it picks are put off. Between sweeps the thread
+//! polls until their context has caught up, and then frees them one at a time, under no pool's lock.
 
 use crate::ruby::process;
 use cumo_pool_core::allocator::Effort;
 use cumo_pool_core::base::fork::PerProcess;
 use cumo_pool_core::base::sync::Mutex;
+use cumo_pool_core::driver::without_waiting;
 use cumo_pool_core::pool::{IDLE_CHECKS, IDLE_KEPT};
 use cumo_pool_core::runtime::Runtime;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::time::Duration;
+use cumo_pool_core::source::Progress;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::thread::sleep;
+use std::time::{Duration, Instant};
 
-/// Keeps an idle time of zero from making a busy loop.
-const SHORTEST_INTERVAL: Duration = Duration::from_millis(10);
+/// The pause between two looks at a busy card. It also keeps an idle time of zero from making a busy loop.
+const POLL: Duration = Duration::from_millis(10);
+
+/// How long an exit lets a step finish before the driver shuts down. One that takes longer is inside a free that
+/// the driver holds behind a kernel, which may never end.
+const EXIT_GRACE: Duration = Duration::from_millis(500);
 
 #[derive(Default)]
 struct Sweeper {
     started: AtomicBool,
-    /// Whether the process is exiting. It is held during each sweep.
-    stopped: Mutex<bool>,
+    exiting: AtomicBool,
+    /// Held for each step, and so whenever the thread may be in the driver.
+    stepping: Mutex<()>,
+}
+
+impl Sweeper {
+    /// Gives nothing once the process is exiting.
+    fn step<T>(&self, work: impl FnOnce() -> T) -> Option<T> {
+        let _stepping = self.stepping.lock();
+        (!self.exiting.load(SeqCst)).then(work)
+    }
+
+    fn run(&self, runtime: &Runtime, interval: Duration) -> Option<()> {
+        sleep(interval);
+        loop {
+            self.step(|| without_waiting(|| sweep(runtime)))?;
+            let swept = Instant::now();
+            loop {
+                match self.step(|| runtime.machine.release_put_off())? {
+                    Progress::Offered => {}
+                    Progress::CardIsBusy if swept.elapsed() < interval => sleep(POLL),
+                    Progress::CardIsBusy | Progress::Done => break,
+                }
+            }
+            sleep(interval.saturating_sub(swept.elapsed()));
+        }
+    }
+}
+
+fn sweep(runtime: &Runtime) {
+    runtime.quarantine.poll(Effort::Grow);
+    runtime.caches.pools().iter().for_each(|pool| pool.release_idle());
+    runtime.machine.begin_round();
 }
 
 /// A forked child has no such thread, and starts its own.
@@ -25,21 +66,10 @@ static SWEEPER: PerProcess<Sweeper> = PerProcess::empty();
 /// Call after growth. A process that never holds much never gets the thread.
 pub fn watch(runtime: &'static Runtime) {
     let (Some(idle), sweeper) = (process::settings().idle, SWEEPER.get_or_init(Sweeper::default)) else { return };
-    if sweeper.started.load(Relaxed) || runtime.reserved() <= IDLE_KEPT || sweeper.started.swap(true, Relaxed) {
+    if sweeper.started.load(SeqCst) || runtime.reserved() <= IDLE_KEPT || sweeper.started.swap(true, SeqCst) {
         return;
     }
-    let sweep = move || {
-        loop {
-            std::thread::sleep((idle / IDLE_CHECKS).max(SHORTEST_INTERVAL));
-            let stopped = sweeper.stopped.lock();
-            if *stopped {
-                return;
-            }
-            runtime.quarantine.poll(Effort::Grow);
-            runtime.machine.retry_releases();
-            runtime.caches.pools().iter().for_each(|pool| pool.release_idle());
-        }
-    };
+    let run = move || sweeper.run(runtime, (idle / IDLE_CHECKS).max(POLL));
     // SAFETY: the sets are live locals. The library is never unloaded, and `stop` needs no Ruby.
     unsafe {
         // Registered after the driver's own handler, so it runs first.
@@ -49,11 +79,21 @@ pub fn watch(runtime: &'static Runtime) {
         libc::sigfillset(&mut all);
         libc::pthread_sigmask(libc::SIG_SETMASK, &all, &mut usual);
         // Without the thread, memory goes back only on request.
-        _ = std::thread::Builder::new().name("cumo_pool idle".into()).spawn(sweep);
+        _ = std::thread::Builder::new().name("cumo_pool idle".into()).spawn(run);
         libc::pthread_sigmask(libc::SIG_SETMASK, &usual, std::ptr::null_mut());
     }
 }
 
+/// Runs `work` while the thread makes no driver call.
+pub fn paused<T>(work: impl FnOnce() -> T) -> T {
+    let _no_step = SWEEPER.get_or_init(Sweeper::default).stepping.lock();
+    work()
+}
+
 extern "C" fn stop() {
-    SWEEPER.get().inspect(|sweeper| *sweeper.stopped.lock() = true);
+    let (Some(sweeper), asked) = (SWEEPER.get(), Instant::now()) else { return };
+    sweeper.exiting.store(true, SeqCst);
+    while sweeper.stepping.try_lock().is_none() && asked.elapsed() < EXIT_GRACE {
+        sleep(POLL);
+    }
 }

@@ -5,7 +5,7 @@
 mod caller;
 #[forbid(unsafe_code)]
 mod diagnosis;
-mod idle;
+pub mod idle;
 #[forbid(unsafe_code)]
 pub mod ladder;
 #[forbid(unsafe_code)]

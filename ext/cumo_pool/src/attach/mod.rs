@@ -5,6 +5,7 @@
 //! every way of linking it, so their slots are rebound, in Cumo's library alone.
 
 mod arrays;
+mod contexts;
 mod hooks;
 mod library;
 mod placement;
@@ -55,6 +56,7 @@ fn try_rebind() -> Result<(), String> {
     // SAFETY: each hook has the signature of the import that it replaces.
     unsafe { library.rebind(&changes) }
         .map_err(|error| format!("the import table of {} cannot be changed: {error}", library.path()))?;
+    contexts::install(&library);
     if !cumo.stages_reads {
         transfers::install(&library);
     }

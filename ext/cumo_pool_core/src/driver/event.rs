@@ -58,6 +58,7 @@ impl Event {
     }
 
     pub fn synchronize(&self) -> Result<()> {
+        super::check_may_wait()?;
         // SAFETY: the event lives as long as its context.
         self.driver.within(&self.context, || unsafe { call!(self.driver, cuEventSynchronize(self.raw())) })
     }

@@ -42,6 +42,7 @@ impl Driver {
     /// # Safety
     /// `address` came from [`Self::allocate`] with this `kind`, and nothing uses it again.
     pub unsafe fn free(&self, kind: Kind, address: u64) -> Result<()> {
+        super::check_may_wait()?;
         self.check_not_captured(StreamHandle::NULL)?;
         // SAFETY: the caller's promise.
         unsafe {

@@ -17,8 +17,12 @@ mod pending_destroy;
 mod stream;
 #[forbid(unsafe_code)]
 mod stream_ids;
+#[forbid(unsafe_code)]
+mod waiting;
 
 pub use event::Event;
+use waiting::check_may_wait;
+pub use waiting::without_waiting;
 
 use crate::base::fork::ForkGeneration;
 use crate::base::{Error, Result, status};

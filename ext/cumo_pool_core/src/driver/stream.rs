@@ -88,6 +88,7 @@ impl Driver {
     }
 
     pub(crate) fn synchronize_stream(&self, context: &Context, stream: StreamHandle) -> Result<()> {
+        super::check_may_wait()?;
         // SAFETY: the handle is live.
         self.on_stream(context, stream, || unsafe { call!(self, cuStreamSynchronize(stream.raw())) })
     }

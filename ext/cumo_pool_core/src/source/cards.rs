@@ -1,6 +1,7 @@
 //! What every CUDA source of a process shares: the budgets, and the list of segments.
 
 use super::budget::Budget;
+use super::catch_up::{CatchUp, Progress};
 use super::{Placement, host_capacity};
 use crate::base::size::MIB;
 use crate::base::sync::Mutex;
@@ -49,6 +50,8 @@ pub(super) struct Cards {
     devices: Vec<Arc<Budget>>,
     host: Arc<Budget>,
     segments: Mutex<SegmentList>,
+    /// Held while pending segments go back, so that a retry also waits for the one in another thread's hands.
+    retrying: Mutex<CatchUp>,
 }
 
 impl Cards {
@@ -57,7 +60,8 @@ impl Cards {
             let own = || Arc::new(Budget::new(limit.clone(), device.has_concurrent_managed_access));
             if device.is_integrated { host.clone() } else { own() }
         };
-        Self { driver, devices: driver.devices().iter().map(budget).collect(), host, segments: Mutex::default() }
+        let devices = driver.devices().iter().map(budget).collect();
+        Self { driver, devices, host, segments: Mutex::default(), retrying: Mutex::default() }
     }
 
     pub(super) fn budget(&self, kind: Kind, context: &Context) -> &Budget {
@@ -140,8 +144,8 @@ impl Cards {
     pub(super) fn release(&self, segment: CudaSegment) -> Result<()> {
         self.segments.lock().held.remove(&segment.address).ok_or(Error::UnknownBlock(segment.address))?;
         match self.give_back(segment) {
-            Err(Error::Captured(_)) => Ok(()),
-            released => released.inspect(|()| self.retry_segments()),
+            Err(Error::Captured(_) | Error::NeedsMoreEffort) => Ok(()),
+            released => released.inspect(|()| _ = self.retrying.try_lock().map(|mut it| self.retry_segments(&mut it))),
         }
     }
 
@@ -158,16 +162,43 @@ impl Cards {
         result
     }
 
-    /// Offers the driver what it refused before, and what a capture put off. Any failure has been reported.
+    /// Offers the driver what it refused before, and what was put off. Any failure has been reported.
     pub fn retry_releases(&self) {
         self.driver.retry_destroys();
-        self.retry_segments();
+        self.retry_segments(&mut self.retrying.lock());
     }
 
-    fn retry_segments(&self) {
+    fn retry_segments(&self, catch_up: &mut CatchUp) {
         let pending_release = std::mem::take(&mut self.segments.lock().pending_release);
         for segment in pending_release {
             _ = self.give_back(segment);
         }
+        catch_up.forget_marks();
+    }
+
+    /// Starts a round of [`Self::release_put_off`].
+    pub fn begin_round(&self) {
+        self.driver.retry_destroys();
+        if let Some(mut catch_up) = self.retrying.try_lock() {
+            catch_up.begin_round();
+        }
+    }
+
+    /// Offers the driver one pending segment, of a context that has caught up with its work.
+    pub fn release_put_off(&self) -> Progress {
+        let Some(mut catch_up) = self.retrying.try_lock() else { return Progress::Done };
+        let mut contexts: Vec<_> = self.segments.lock().pending_release.iter().map(|it| it.context).collect();
+        contexts.sort_unstable_by_key(|context| context.id);
+        contexts.dedup();
+        let Some(context) = catch_up.first_ready(&contexts) else {
+            return if catch_up.is_watching() { Progress::CardIsBusy } else { Progress::Done };
+        };
+        let segment = self.segments.lock().pending_release.extract_if(.., |it| it.context == context).next();
+        if let Some(Err(error)) = segment.map(|segment| self.give_back(segment))
+            && !matches!(error, Error::ContextDestroyed)
+        {
+            catch_up.give_up(context);
+        }
+        Progress::Offered
     }
 }

@@ -4,7 +4,7 @@ use super::budget::Budget;
 use super::cards::Cards;
 use super::cuda::CudaSource;
 use super::host::HostSource;
-use super::{Source, host_capacity};
+use super::{Progress, Source, host_capacity};
 use crate::base::{Capacity, Context, Error, Kind, Limit, LimitCell, Result, StreamHandle};
 use crate::driver::Driver;
 use std::sync::Arc;
@@ -114,5 +114,15 @@ impl Machine {
 
     pub fn retry_releases(&self) {
         self.cards.iter().for_each(|cards| cards.retry_releases());
+    }
+
+    /// Lets [`Self::release_put_off`] try again where the driver has refused it.
+    pub fn begin_round(&self) {
+        self.cards.iter().for_each(|cards| cards.begin_round());
+    }
+
+    /// One step of [`Self::retry_releases`], for a thread that would sooner come back than wait for the card.
+    pub fn release_put_off(&self) -> Progress {
+        self.cards.as_ref().map_or(Progress::Done, |cards| cards.release_put_off())
     }
 }

@@ -4,6 +4,8 @@
 mod budget;
 mod cards;
 #[forbid(unsafe_code)]
+mod catch_up;
+#[forbid(unsafe_code)]
 mod cuda;
 mod host;
 #[forbid(unsafe_code)]
@@ -15,6 +17,7 @@ mod room;
 #[forbid(unsafe_code)]
 mod simulated;
 
+pub use catch_up::Progress;
 pub use machine::{Backend, Machine};
 pub use simulated::SimulatedSource;
 
@@ -38,7 +41,8 @@ pub trait Source: Send + Sync {
     fn acquire(&self, size: u64, queue: &Queue, placement: Placement) -> Result<u64>;
 
     /// Takes a segment back once `context` is done with it. It is gone for the caller
-    /// even on failure. During a capture that the wait would break, the source keeps it for later.
+    /// even on failure. During a capture that the wait would break, or on a thread that may not wait, the
+    /// source keeps it for later.
     fn release(&self, address: u64, size: u64, context: &Context) -> Result<()>;
 
     /// Waits for all work of `context`.
