@@ -18,7 +18,7 @@
 #              :none (no libcuda at all) or :host (the fake, with the host backend chosen)
 #   cumo:      true for the stand-in (support/stand_in/cumo.rb), or any of
 #              { link: :default | :symbolic | :no_plt | :static, streams: true, version: "0.5.5",
-#                flavour: :tested (Cumo 0.5.9) | :newest, ageing: false (the newest's small arrays stay young) }
+#                flavour: :tested (Cumo 0.5.9) | :newest }
 #              A class can set defaults for these in #default_cumo, as attach/flavours_test.rb does.
 #   features:  what to require first; by default "cumo", if any, and then "cumo_pool"
 #   env:       more variables; the caller's CUMO_MEMORY_POOL* are never inherited

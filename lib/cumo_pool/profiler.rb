@@ -1,30 +1,16 @@
 # frozen_string_literal: true
 
-require "rbconfig"
+require_relative "authors"
 
 # Starting and ending profiles.
 module CumoPool
   # A profile that is still recording.
   class Profiler
-    # A frame whose path holds one of these is the gem's, Cumo's or Ruby's, and its caller is charged.
-    OWN_MARKS = Ractor.make_shareable(
-      ["#{__dir__}/", "#{__dir__}.rb", "<internal:",
-       "/lib/cumo/", "/cumo/narray/", "/cumo/cuda/", "/cumo/linalg.rb", "/cumo.rb"]
-    )
-
-    # The standard library, installed gems, and the stubs that start their programs. The extension also
-    # knows vendor/, and gems in folders that are chosen later.
-    LIBRARY_MARKS = Ractor.make_shareable(
-      [*RbConfig::CONFIG.values_at("rubylibdir", "rubyarchdir", "sitedir", "vendordir", "bindir"),
-       *(defined?(Gem) ? [Gem.bindir, *Gem.path.product(%w[gems bin]).map { File.join(_1) }] : [])]
-        .grep(%r{\A/.}).flat_map { [_1, *(File.realpath(_1) if File.directory?(_1))] }.uniq.map { File.join(_1, "") }
-    )
-
     # Keys of Ractor-local values.
     STARTED = :cumo_pool_started_profiler
     LAST = :cumo_pool_last_profile
 
-    def self.start = new(Native.profile_start(OWN_MARKS, LIBRARY_MARKS, Text.working_folder.to_s))
+    def self.start = new(Native.profile_start(*Authors.marks))
 
     def initialize(id)
       @id = id

@@ -135,7 +135,7 @@ class AttachTest < CumoPoolTest
   end
 
   def test_fft_plans_are_dropped_before_running_out
-    in_child(<<~RUBY, cumo: { streams: true }, env: { CUMO_MEMORY_POOL_LIMIT: "1GiB" })
+    in_child(<<~RUBY, cumo: { streams: true, flavour: :tested }, env: { CUMO_MEMORY_POOL_LIMIT: "1GiB" })
       Cumo::StandIn.keep_plan(600 * MIB)
       kept = cumo_array(100 * MIB)
       assert_predicate Cumo::StandIn, :plan?

@@ -37,7 +37,6 @@ class NewestCumoTest < CumoPoolTest
       arrays.map { ObjectSpace.dump(_1).include?('"old":true') }
     RUBY
     assert_equal [[RUBY_VERSION >= "3.3"] * 2, [true, false]], on_both(code)
-    assert_equal [false, false], in_child(code, cumo: { ageing: false })
   end
 
   def test_a_frozen_array_refuses_free

@@ -34,8 +34,11 @@ class TransfersTest < CumoPoolTest
     RUBY
   end
 
-  def test_a_cumo_that_stages_its_copies_is_left_alone
-    assert_equal 0, in_child("#{COUNT}copies { array.store_binary(bytes) }", cumo: { flavour: :newest })
+  def test_a_cumo_that_stages_its_reads_keeps_them_and_still_writes_through_the_driver
+    in_child(COUNT + <<~RUBY, cumo: { flavour: :newest })
+      assert_equal [1, 1], [copies { array.store_binary(bytes) }, copies { array.to_binary }]
+      assert_equal 1, driver.calls(:cuMemHostAlloc)
+    RUBY
   end
 
   def test_a_count_gets_a_page_and_other_tiny_arrays_do_not

@@ -25,6 +25,12 @@ class DoctorTest < CumoPoolTest
     assert_match(/^Attached +yes.*\nReuse +yes.*\nResults +right/, text)
   end
 
+  def test_it_lists_each_capability_and_tries_a_scope
+    assert_match(/^  pacing +on\n  scopes +on\n.*^Scope +right: .*array/m, doctor(0, cumo: true))
+    text = doctor(0, cumo: true, env: { CUMO_POOL_TEST_WITHOUT: "fibers" })
+    assert_match(/^  scopes +off, because .*fibers; so scopes only yield\n.*^Scope +not tried/m, text)
+  end
+
   def test_with_the_pool_off_it_still_checks_results
     assert_match(/pool off\nResults +right/, doctor(0, cumo: true, env: { CUMO_MEMORY_POOL: "OFF" }))
   end
@@ -34,6 +40,7 @@ class DoctorTest < CumoPoolTest
     free: [/^Reuse +PROBLEM: a freed array/, "def free = true"],
     collection: [/^Reuse +PROBLEM: .*collection/, "def allocate = super.tap { ($kept ||= []) << self }"],
     result: [/^Results +PROBLEM: .*wrong/, "def +(other) = super(other + 1)"],
+    scope: [/^Scope +PROBLEM: a scope did not free/, "def allocate = CumoPool.keep(super)"],
     kept_array: [/^Results +PROBLEM: .*changed/, "def sum = super.tap { ($first ||= self).fill(0) }"]
   }.each do |name, (expected, fault)|
     define_method("test_it_finds_a_cumo_with_a_bad_#{name}") do
@@ -46,8 +53,8 @@ class DoctorTest < CumoPoolTest
     env = { CUMO_MEMORY_POOL_GARBAGE: "64MiB", CUMO_MEMORY_POOL_REPORT: path("page.html"),
             CUMO_MEMORY_POOL_TRACE: path("trace.csv") }
     text = doctor(0, cumo: true, env:)
-    [/_GARBAGE +\(set to "64MiB"\)/, /_IDLE +\(default\)/, /_SCOPE +\(default\)/, /_REPORT +\(set to ".*page.html"\)/,
-     /_TRACE +on +\(set to/].each { assert_match _1, text }
+    [/_GARBAGE +64 MiB +\(set to "64MiB"\)/, /_IDLE +10 s +\(default\)/, /_SCOPE +on +\(default\)/,
+     /_REPORT +on +\(set to ".*page.html"\)/, /_SIGNAL +off +\(default\)/, /_TRACE +on +\(set to/].each { assert_match _1, text }
     assert_empty Dir.children(folder)
   end
 

@@ -1,5 +1,7 @@
 # frozen_string_literal: true
 
+require_relative "holders"
+
 # Builds a random graph of objects in nested scopes, and keeps its own account of the edges and of
 # who owns what. After each scope, exactly what the account says must have been freed.
 class ScopeModel
@@ -8,7 +10,8 @@ class ScopeModel
   Abort = Class.new(StandardError)
 
   STEPS = { make_array: 8, make_view: 3, make_buffer: 2, make_holder: 6, link: 8, drop_garbage: 2, keep: 1,
-            freeze_one: 1, collect: 1, nest: 3 }.flat_map { |step, weight| [step] * weight }.freeze
+            freeze_one: 1, collect: 1, nest: 3, make_native_holder: 2, use_elsewhere: 2, make_elsewhere: 1,
+            unlink: 2 }.flat_map { |step, weight| [step] * weight }.freeze
   DEEPEST = 4
 
   def initialize(seed)
@@ -16,7 +19,8 @@ class ScopeModel
     @random = Random.new(seed)
     @objects = [[]]
     @edges = Hash.new { |edges, object| edges[object] = [] }.compare_by_identity
-    @owners, @bases, @freed = Array.new(3) { {}.compare_by_identity }
+    @owners, @bases, @freed, @kept, @shared, @foreign, @natives = Array.new(7) { {}.compare_by_identity }
+    @stream = TestSupport.driver.create_stream if Cumo.const_defined?(:StandIn)
     @scopes = []
   end
 
@@ -35,7 +39,7 @@ class ScopeModel
   def make_buffer = adopt(CumoPool.allocate(64))
   def drop_garbage = 5.times { fresh.view }
   def freeze_one = pick(@owners.keys).freeze
-  def keep = reach([CumoPool.keep(pick)]).each { disown(_1) }
+  def keep = reach([CumoPool.keep(pick)]).each { @kept[_1] = true }
   def disown(item) = @owners.key?(item) && (@owners[item] = nil)
   def members(scope) = @owners.keys.select { @owners[_1].equal?(scope) }
 
@@ -61,10 +65,54 @@ class ScopeModel
   # To any object at all, so cycles are common.
   def link
     from = pick
-    return if from.frozen? || from.is_a?(Proc) || from.is_a?(Module)
+    return if from.frozen? || from.is_a?(Proc) || from.is_a?(Module) || @natives.key?(from)
 
     @edges[from] << (to = pick)
     from.is_a?(Array) && @random.rand(2).zero? ? from << to : from.instance_variable_set("@v#{@edges[from].size}", to)
+  end
+
+  def unlink
+    from = pick(@objects.grep(Array).reject(&:frozen?)) or return
+    gone = from.pop
+    @edges[from].delete_at(@edges[from].index { _1.equal?(gone) }) if gone
+  end
+
+  # A holder with a stack may spare more, by a stale address. So it stays out of the graph.
+  def make_native_holder
+    kind = NativeHolders::KINDS.sample(random: @random)
+    return check_alone(kind) if kind.end_with?("thread", "fiber", "local")
+
+    held = pick(@owners.keys.grep(Cumo::NArray)) or return
+    @objects << (holder = NativeHolders.send(kind, held))
+    @natives[holder] = [held]
+  end
+
+  def check_alone(kind)
+    held = nil
+    Fiber.new { CumoPool.scope { NativeHolders.send(kind, held = fresh) }.then { _1.kill if _1.is_a?(Thread) } }.resume
+    raise "SCOPE_SEED=#{@seed}: a #{kind} lost its array" if freed?(held)
+  end
+
+  def elsewhere(&work)
+    case @random.rand(@stream ? 4 : 3)
+    when 0 then on_thread(&work).value
+    when 1 then Fiber.new(&work).resume
+    when 2 then in_trap(&work)
+    else on_stream(@stream, &work)
+    end
+  end
+
+  def use_elsewhere
+    array = pick(usable_arrays) or return
+    elsewhere { array.to_binary }
+    @shared[array] = @shared[base(array)] = true
+  end
+
+  def make_elsewhere
+    array = @random.rand(2).zero? ? in_trap { fresh } : on_thread { fresh }.value
+    adopt(array)
+    @owners[array] = nil
+    @foreign[array] = true
   end
 
   def collect
@@ -77,8 +125,10 @@ class ScopeModel
     return if @scopes.size == DEEPEST
 
     roots = Array.new(@random.rand(3)) { pick }
+    state = Array.new(@random.rand(3)) { pick }
+    earlier = reach(state.dup, natives: false).select { @owners.key?(_1) && !@freed[_1] && !@foreign[_1] }
     @scopes << Object.new
-    settle([CumoPool.scope(keep: roots) { play }, *roots])
+    settle([CumoPool.scope(keep: roots, state:) { play }, *roots, *state], earlier)
   rescue Abort
     members(@scopes.pop).each { disown(_1) }
   ensure
@@ -90,21 +140,20 @@ class ScopeModel
     @random.rand(8).zero? ? raise(Abort) : pick
   end
 
-  def settle(roots)
+  def settle(roots, earlier)
     scope = @scopes.pop
-    reach(members(scope).select(&:frozen?)).each { disown(_1) }
-    reach(roots).each { @owners[_1] = @scopes.last if @owners[_1].equal?(scope) }
-    members(scope).each do |item|
-      @freed[item] = true unless @bases.key?(item)
-      disown(item)
-    end
+    all = members(scope) + earlier
+    reach(all.select { (_1.frozen? || @shared[_1]) && !@kept[_1] }).each { @kept[_1] = true }
+    spared = reach(roots).each_with_object({}.compare_by_identity) { |item, set| set[item] = true }
+    all.each { @freed[_1] = true unless @bases.key?(_1) || @kept[_1] || spared[_1] }
+    members(scope).each { @owners[_1] = (@scopes.last if spared[_1]) }
   end
 
-  def reach(roots)
+  def reach(roots, natives: true)
     seen = {}.compare_by_identity
     until roots.empty?
       object = roots.pop
-      roots.concat(@edges[object]) unless seen.key?(object)
+      roots.concat(@edges[object], (@natives[object] if natives) || []) unless seen.key?(object)
       seen[object] = true
     end
     seen.keys

@@ -4,6 +4,24 @@
 module ScopeProbes
   NUMBERS = Ractor.make_shareable((0...128).to_a)
 
+  # A number whose conversion waits, and so stops an operation halfway.
+  class Pause < Numeric
+    def initialize(number)
+      super()
+      @number = number
+      @reached, @released = Array.new(2) { Queue.new }
+    end
+
+    def reached = @reached.pop
+    def release = @released.close
+
+    def to_int
+      @reached.close
+      @released.pop
+      @number
+    end
+  end
+
   module_function
 
   # 1 KiB.
@@ -19,6 +37,29 @@ module ScopeProbes
   def states(*items) = items.flatten.map { freed?(_1) ? :freed : :live }
   def collections = CumoPool.stats.values_at(:minor_collections, :major_collections).sum
   def ractor_value(ractor) = ractor.respond_to?(:value) ? ractor.value : ractor.take
+
+  def index_view(array) = array.respond_to?(:index_view) ? array.index_view : array.reshape(2, true).transpose.flatten
+
+  # The new thread works in this one's context.
+  def on_thread(*arguments, &work)
+    context = TestSupport.driver.current_context
+    Thread.new(*arguments) { |*given| TestSupport.driver.with_context(context) { work.call(*given) } }
+  end
+
+  def on_stream(stream)
+    Cumo::StandIn.stream = stream
+    yield
+  ensure
+    Cumo::StandIn.stream = 0
+  end
+
+  def in_trap
+    outcome = []
+    trap("USR1") { outcome << yield }
+    Process.kill("USR1", Process.pid)
+    Thread.pass while outcome.empty?
+    outcome.first
+  end
 
   # Moves every object that can be moved.
   def compact

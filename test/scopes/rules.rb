@@ -59,7 +59,8 @@ module ScopeRules
       made = []
       first, second = Array.new(2) { Fiber.new { CumoPool.scope { 2.times { Fiber.yield(made << fresh) } } } }
       [first, second, first, second, first].each(&:resume)
-      assert_equal %i[freed live freed live], states(made)
+      # Reading the second fiber's arrays from here would spare them.
+      assert_equal [%i[freed freed], 2 * KIB], [states(made.values_at(0, 2)), memory_pool.used_bytes]
       second.resume
       assert_equal %i[freed] * 4, states(made)
     RUBY
@@ -227,27 +228,6 @@ module ScopeRules
       refute_match(/scope/, assert_raises(CumoPool::FreedError) { by_hand.read }.message)
       assert_equal [true, nil], [buffer.freed?, buffer.free]
     RUBY
-  end
-
-  def test_check_frees_nothing_and_warns_once_for_each_line_that_escapes
-    result = run_ruby(<<~RUBY, cumo: true, features: scope_features, env: { CUMO_MEMORY_POOL_SCOPE: "check" })
-      $escaped, early, first = [], fresh, __LINE__
-      GC.disable
-      3.times do
-        $result = CumoPool.scope(keep: $roots = []) do
-          $escaped << early + 1
-          $escaped << CumoPool.allocate(KIB)
-          $escaped << CumoPool.scope { early * 2 }[0..1]
-          $escaped << early[0..1] << CumoPool.keep(early + 1) << (early + 1).freeze
-          $roots << ((early + 1) * 2) + CumoPool.scope { (early + 1) * 2 }
-          (early + 1) * 2
-        end
-      end
-      assert_equal [[:live], NUMBERS.map { _1 + 1 }], [states($escaped).uniq, $escaped.first.to_a]
-      first
-    RUBY
-    warned = result.stderr.lines.map { _1[/\Acumo_pool: #{__FILE__}:(\d+): .*keep:.*CumoPool.keep$/, 1].to_i }
-    assert_equal [4, 5, 6], warned.map { _1 - result.value }.sort, result.stderr
   end
 
   def test_off_only_yields

@@ -1,10 +1,16 @@
 # frozen_string_literal: true
 
+require_relative "checking"
 require_relative "rules"
+require_relative "sharing"
+require_relative "state"
 
 # Scopes beside the GC, threads, Ractors and the rest of the gem, for the stand-in and for a real Cumo alike.
 module ScopeSafety
+  include ScopeChecking
   include ScopeRules
+  include ScopeSharing
+  include ScopeState
 
   def test_a_long_scope_holds_no_more_than_none
     code = "600.times { cumo_array(4 * MIB) }; [CumoPool.stats[:peak_used_bytes], GC.stat(:major_gc_count)]"
@@ -192,7 +198,7 @@ module ScopeSafety
   def test_exactly_the_unreachable_are_freed_in_random_graphs
     seeds = ENV.key?("SCOPE_SEED") ? [Integer(ENV["SCOPE_SEED"])] : [*1..40, Minitest.seed]
     freed, live = with_cumo("#{seeds}.map { ScopeModel.new(_1).run }.transpose.map(&:sum)",
-                            features: [*scope_features, "#{__dir__}/model.rb"])
+                            features: [*scope_features, "#{__dir__}/model.rb"], cumo: { streams: true })
     assert_operator [freed, live].min, :>, 5 * (seeds.size - 1)
   end
 end

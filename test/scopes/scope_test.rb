@@ -57,6 +57,24 @@ class ScopeTest < CumoPoolTest
     RUBY
   end
 
+  def test_an_array_with_work_on_another_stream_is_not_reused
+    with_cumo(<<~RUBY, cumo: { flavour: :newest })
+      stream, source = driver.create_stream, CumoPool::Pool.new(kind: :pinned).allocate(KIB).write("\7" * KIB)
+      ways = [->(it) { on_stream(stream) { it.fill_bytes(7) } }, ->(it) { it.set(source.address, stream) }]
+      in_state = lambda do |way|
+        way.call((state = [cumo_array(KIB)]).first)
+        CumoPool.scope(state:) { state.clear }
+      end
+      GC.disable
+      [in_state, ->(way) { CumoPool.scope { way.call(cumo_array(KIB)).size } }].product(ways) do |scope, way|
+        scope.call(way)
+        zeros = Cumo::UInt8.zeros(KIB).tap(&:to_a)
+        driver.synchronize(stream)
+        assert_equal [0], zeros.to_a.uniq
+      end
+    RUBY
+  end
+
   def test_a_buffers_declared_use_outlasts_its_scope
     in_child(<<~RUBY)
       pool, other = CumoPool::Pool.new(kind: :device), CumoPool::Stream.new

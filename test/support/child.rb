@@ -85,8 +85,8 @@ module TestSupport
       return {} unless cumo
 
       options = default_cumo.merge(cumo == true ? {} : cumo)
-      prepend_path("RUBYLIB", Builds.stand_in(**options.except(:version, :ageing)))
-        .merge("STAND_IN_CUMO_VERSION" => options[:version], "STAND_IN_AGEING" => options[:ageing]&.to_s)
+      prepend_path("RUBYLIB", Builds.stand_in(**options.except(:version)))
+        .merge("STAND_IN_CUMO_VERSION" => options[:version])
     end
 
     def wait_or_kill(pid, seconds)

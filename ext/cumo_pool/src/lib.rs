@@ -8,10 +8,14 @@ mod allocate;
 mod attach;
 mod c_api;
 mod classes;
+mod cumo;
+#[forbid(unsafe_code)]
 mod gc;
 mod observe;
 mod ruby;
+#[forbid(unsafe_code)]
 mod scope;
+mod vm;
 
 use magnus::{Error, Module, Ruby};
 
@@ -22,8 +26,9 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     let gem = ruby.define_module("CumoPool")?;
     let native = gem.define_module("Native")?;
     ruby::init(ruby, native)?;
+    vm::init(ruby, native)?;
     observe::init(native)?;
-    gc::init(ruby, native)?;
+    gc::init(native)?;
     scope::init(ruby, native)?;
     classes::init(ruby, gem, native)?;
     attach::init(native)?;

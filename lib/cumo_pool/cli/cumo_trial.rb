@@ -46,7 +46,24 @@ module CumoPool
           "#{ROUNDS} expressions and sums agree with Ruby's"
         end
 
+        def scope(arrays:)
+          temporary = nil
+          make = -> { arrays ? fresh : CumoPool.allocate(BYTES) }
+          result = CumoPool.scope { (temporary = make.call) && make.call }
+          raise Failure, "a scope freed its result" if freed?(result)
+          raise Failure, "a scope did not free its temporary" unless freed?(temporary)
+
+          "a scope freed a temporary #{arrays ? "array" : "buffer"} and spared its result"
+        end
+
         private
+
+        def freed?(item)
+          item.is_a?(Buffer) ? item.address : item.to_binary
+          false
+        rescue FreedError
+          true
+        end
 
         def fresh = Cumo::UInt8.new(BYTES).allocate
         def expected(round) = Array.new(ELEMENTS) { (_1 * 3) + round }

@@ -10,11 +10,7 @@ module CumoPool
       PURPOSE = "Check Ruby, the driver, the cards and Cumo, and show the settings in force"
 
       TESTED_CUMO = ["0.5.9"].freeze
-      # Shown as they are written, as the gem has no way to ask what it made of them.
-      PLAIN_SETTINGS = %w[
-        CUMO_MEMORY_POOL_GARBAGE CUMO_MEMORY_POOL_IDLE CUMO_MEMORY_POOL_SCOPE
-        CUMO_MEMORY_POOL_REPORT CUMO_MEMORY_POOL_REPORT_SIGNAL
-      ].freeze
+      FILE_SETTINGS = %w[CUMO_MEMORY_POOL_TRACE CUMO_MEMORY_POOL_REPORT CUMO_MEMORY_POOL_REPORT_SIGNAL].freeze
 
       def call(arguments)
         misuse("doctor takes no arguments") unless arguments.empty?
@@ -24,6 +20,7 @@ module CumoPool
         show "Ruby", "#{RUBY_VERSION} (#{RUBY_PLATFORM})"
         if check("cumo_pool") { extension } && check("Driver") { driver }
           check("Cumo") { cumo }
+          check("Scope") { scope }
           check("Settings") { settings }
         end
         puts "", @problems.zero? ? "No problems found." : "Found #{Text.count(@problems, "problem")}."
@@ -53,6 +50,10 @@ module CumoPool
       def extension
         load_gem
         show "cumo_pool", VERSION
+        rows = Native.capabilities.map do |name, reason, loss|
+          [name, reason ? "off, because #{reason}; so #{loss}" : "on"]
+        end
+        puts "Ruby's internals", Text.table(rows, indent: "  ")
       end
 
       def driver
@@ -105,14 +106,26 @@ module CumoPool
         check("Results") { show "Results", "right: #{CumoTrial.results}" }
       end
 
+      def scope
+        return show("Scope", "not tried, as scopes are not freeing") unless scopes_free?
+
+        show "Scope", "right: #{CumoTrial.scope(arrays: defined?(Cumo::NArray))}"
+      end
+
+      def scopes_free? = Native::SCOPE_MODE == :on && !Native.capabilities.assoc("scopes")[1]
+
       def settings
+        garbage = CumoPool.garbage_limit
+        idle = Native.idle_seconds
         rows = {
           "CUMO_MEMORY_POOL" => Native.enabled? ? "on" : "off",
           "CUMO_MEMORY_POOL_BACKEND" => CumoPool.backend.name,
           "CUMO_MEMORY_POOL_LIMIT" => Text.bytes(CumoPool.limit),
           "CUMO_MEMORY_POOL_GC" => Native.pacing? ? "on" : "off",
-          "CUMO_MEMORY_POOL_TRACE" => @env["CUMO_MEMORY_POOL_TRACE"].empty? ? "off" : "on",
-          **PLAIN_SETTINGS.to_h { [_1, ""] }
+          "CUMO_MEMORY_POOL_GARBAGE" => garbage ? Text.bytes(garbage) : "none",
+          "CUMO_MEMORY_POOL_IDLE" => idle ? format("%g s", idle) : "off",
+          "CUMO_MEMORY_POOL_SCOPE" => Native::SCOPE_MODE.name,
+          **FILE_SETTINGS.to_h { [_1, @env[_1].empty? ? "off" : "on"] }
         }.map { |name, value| [name, value, origin(@env[name])] }
         puts "Settings", Text.table(rows, indent: "  ")
       end

@@ -53,13 +53,15 @@ module CumoPool
     def walk
       while @next < @objects.size
         object = @objects[@next]
-        children = ObjectSpace.reachable_objects_from(object) || []
+        children = children_of(object)
         bytes = own_bytes(object, children)
         @found << [@next, bytes] if bytes.positive?
         children.each { add(_1, @next) }
         @next += 1
       end
     end
+
+    def children_of(object) = ObjectSpace.reachable_objects_from(object) || []
 
     def own_bytes(object, children)
       if Buffer === object

@@ -8,45 +8,53 @@ typedef struct {
     bool reported; // to Ruby's GC; Cumo does not report index and scratch memory
     VALUE base;    // of a view, and otherwise 0
     size_t offset;
+    bool borrowed; // from a frozen String
+    char *indices; // of a view that has them
 } array;
 
-// Where the newest Cumo stops an array from growing old is not known.
-static size_t young_from = 64 << 10;
+// The newest Cumo stops an array of this size from growing old.
+enum { YOUNG_FROM = 1 << 20, INDEX_BYTES = 8 };
 
 static void release(array *data, void (*free_memory)(char *)) {
     char *pointer = data->pointer;
-    if (!pointer) return;
+    if (!pointer || data->borrowed) return;
     data->pointer = NULL;
     free_memory(pointer);
     if (data->reported) rb_gc_adjust_memory_usage(-(ssize_t)data->bytes);
 }
 
+static size_t index_bytes(const array *data) { return data->indices ? data->size * INDEX_BYTES : 0; }
+
 static void finalize(void *data) {
     release(data, cumo_cuda_runtime_free_no_raise);
+    if (((array *)data)->indices) cumo_cuda_runtime_free_no_raise(((array *)data)->indices);
+    if (IS_NEWEST) rb_gc_adjust_memory_usage(-(ssize_t)index_bytes(data));
     xfree(data);
 }
 
 static size_t memsize(const void *data) {
     const array *self = data;
-    return sizeof(array) + (self->pointer ? self->bytes : 0);
+    return sizeof(array) + (self->pointer ? self->bytes : 0) + index_bytes(self);
 }
 
 static void mark_base(void *data) { rb_gc_mark(((array *)data)->base); }
 
 // Without RUBY_TYPED_FREE_IMMEDIATELY, so the free is a deferred finalizer.
-static const rb_data_type_t any_type = {.wrap_struct_name = "Cumo::NArray"};
+const rb_data_type_t cumo_na_data_type = {.wrap_struct_name = "Cumo::NArray"};
 static const rb_data_type_t view_type = {
-    .wrap_struct_name = "Cumo::NArrayView", .function = {.dmark = mark_base, .dfree = finalize}, .parent = &any_type};
+    .wrap_struct_name = "Cumo::NArrayView",
+    .function = {.dmark = mark_base, .dfree = finalize, .dsize = memsize},
+    .parent = &cumo_na_data_type};
 // Cumo 0.5.9 does not ask for write-barrier protection. From 3.3 Ruby gives it anyway, for want of a mark function.
 static const rb_data_type_t array_type = {
     .wrap_struct_name = "Cumo::Array",
     .function = {.dfree = finalize, .dsize = memsize},
-    .parent = &any_type,
+    .parent = &cumo_na_data_type,
     .flags = RUBY_TYPED_FROZEN_SHAREABLE | (IS_NEWEST ? RUBY_TYPED_WB_PROTECTED : 0)};
 
 static array *unwrap(VALUE self) {
     array *data;
-    TypedData_Get_Struct(self, array, &any_type, data);
+    TypedData_Get_Struct(self, array, &cumo_na_data_type, data);
     return data;
 }
 
@@ -64,6 +72,7 @@ static char *for_reading(VALUE self) {
 // An array gets its memory when it is first written. Through a view it does not.
 static char *for_writing(VALUE self) {
     if (OBJ_FROZEN(self) || OBJ_FROZEN(owner(self))) rb_raise(rb_eRuntimeError, "cannot write to frozen NArray.");
+    if (unwrap(owner(self))->borrowed) rb_raise(rb_eNotImpError, "the stand-in does not copy on write");
     if (!unwrap(self)->base && !unwrap(self)->pointer) rb_funcall(self, rb_intern("allocate"), 0);
     return for_reading(self);
 }
@@ -81,13 +90,28 @@ static VALUE array_slice(VALUE self, VALUE offset, VALUE size, VALUE bytes) {
     return array_measure(view, size, bytes);
 }
 
+static VALUE array_own_indices(VALUE self) {
+    array *data = unwrap(self);
+    data->indices = cumo_cuda_runtime_malloc(data->size * INDEX_BYTES);
+    if (IS_NEWEST) rb_gc_adjust_memory_usage(index_bytes(data));
+    return self;
+}
+
+static VALUE array_borrow(VALUE self, VALUE bytes) {
+    rb_ivar_set(self, rb_intern("source"), rb_str_freeze(bytes));
+    rb_gc_register_mark_object(bytes); // so that compaction does not move a short one's bytes
+    unwrap(self)->pointer = RSTRING_PTR(bytes);
+    unwrap(self)->borrowed = true;
+    return self;
+}
+
 static VALUE array_reserve(VALUE self, VALUE reported) {
     array *data = unwrap(owner(self));
     if (data->pointer) return self;
     data->reported = RTEST(reported);
     data->pointer = cumo_cuda_runtime_malloc(data->bytes);
     if (data->pointer && data->reported) rb_gc_adjust_memory_usage(data->bytes);
-    if (IS_NEWEST && data->bytes >= young_from) rb_gc_writebarrier_unprotect(owner(self));
+    if (IS_NEWEST && data->bytes >= YOUNG_FROM) rb_gc_writebarrier_unprotect(owner(self));
     return self;
 }
 
@@ -95,7 +119,7 @@ static VALUE array_allocate(VALUE self) { return array_reserve(self, Qtrue); }
 
 static VALUE array_free(VALUE self) {
     if (IS_NEWEST) rb_check_frozen(self);
-    bool had_memory = unwrap(self)->pointer;
+    bool had_memory = unwrap(self)->pointer && !unwrap(self)->borrowed;
     release(unwrap(self), cumo_cuda_runtime_free);
     return had_memory ? Qtrue : Qfalse;
 }
@@ -123,6 +147,32 @@ static VALUE array_store_binary(VALUE self, VALUE bytes) {
     return self;
 }
 
+// It takes the address first, and then calls Ruby for each byte, as Cumo's `store` of a Ruby Array does.
+static VALUE array_store_bytes(VALUE self, VALUE values) {
+    char *pointer = for_writing(self);
+    check(cudaDeviceSynchronize());
+    for (long index = 0, bytes = unwrap(self)->bytes; index < RARRAY_LEN(values) && index < bytes; index++)
+        pointer[index] = NUM2INT(rb_ary_entry(values, index));
+    return self;
+}
+
+static VALUE array_each_byte(VALUE self) {
+    size_t bytes = unwrap(self)->bytes;
+    unsigned char *pointer = (unsigned char *)for_reading(self);
+    check(cudaDeviceSynchronize());
+    for (size_t index = 0; index < bytes; index++) rb_yield(INT2FIX(pointer[index]));
+    return self;
+}
+
+#ifdef NEWEST
+// `set`, from pinned memory and on a stream that need not be the current one. It does not wait.
+static VALUE array_set(VALUE self, VALUE pinned, VALUE stream) {
+    check(cudaMemcpyAsync(for_writing(self), (void *)NUM2SIZET(pinned), unwrap(self)->bytes, COPY_DEFAULT,
+                          (void *)NUM2SIZET(stream)));
+    return self;
+}
+#endif
+
 static VALUE array_to_binary(VALUE self) {
     char *pointer = for_reading(self);
     check(cudaDeviceSynchronize());
@@ -136,12 +186,18 @@ static VALUE array_to_binary(VALUE self) {
 }
 
 void init_arrays(VALUE cumo) {
-    if (!strcmp(getenv("STAND_IN_AGEING") ?: "", "false")) young_from = 0;
     VALUE class = rb_define_class_under(cumo, "NArray", rb_cObject);
     rb_define_alloc_func(class, array_new);
     rb_define_private_method(class, "measure", array_measure, 2);
     rb_define_private_method(class, "slice_bytes", array_slice, 3);
     rb_define_private_method(class, "reserve", array_reserve, 1);
+    rb_define_private_method(class, "own_indices", array_own_indices, 0);
+    rb_define_private_method(class, "borrow", array_borrow, 1);
+    rb_define_private_method(class, "store_bytes", array_store_bytes, 1);
+    rb_define_private_method(class, "each_byte", array_each_byte, 0);
+#ifdef NEWEST
+    rb_define_method(class, "set", array_set, 2);
+#endif
     rb_define_method(class, "allocate", array_allocate, 0);
     rb_define_method(class, "free", array_free, 0);
     rb_define_method(class, "size", array_size, 0);

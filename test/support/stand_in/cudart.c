@@ -40,6 +40,10 @@ int cudaMemsetAsync(void *pointer, int value, size_t size, void *stream) {
 
 int cuDevicePrimaryCtxReset_v2(int device);
 int cudaDeviceReset(void) { return cuDevicePrimaryCtxReset_v2(chosen_device); }
+int cudaMemcpyAsync(void *to, const void *from, size_t size, int kind, void *stream) {
+    return bind() ?: cuMemcpyAsync(to, from, size, stream);
+}
+
 int cudaFree(void *pointer) { return bind() ?: cuMemFree_v2(pointer); }
 int cudaMemGetInfo(size_t *available, size_t *total) { return bind() ?: cuMemGetInfo_v2(available, total); }
 int cudaGetDeviceCount(int *count) { return cuDeviceGetCount(count); }

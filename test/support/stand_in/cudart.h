@@ -2,12 +2,13 @@
 #pragma once
 #include <stddef.h>
 
-enum { RUNTIME_OUT_OF_MEMORY = 2, RUNTIME_UNLOADING = 4, ATTACH_GLOBAL = 1 };
+enum { RUNTIME_OUT_OF_MEMORY = 2, RUNTIME_UNLOADING = 4, ATTACH_GLOBAL = 1, COPY_DEFAULT = 4 };
 
 int cudaMallocManaged(void **pointer, size_t size, unsigned flags);
 int cudaFree(void *pointer);
 int cudaMemGetInfo(size_t *available, size_t *total);
 int cudaMemsetAsync(void *pointer, int value, size_t size, void *stream);
+int cudaMemcpyAsync(void *to, const void *from, size_t size, int kind, void *stream);
 int cudaGetDeviceCount(int *count);
 int cudaGetDevice(int *device);
 int cudaSetDevice(int device);

@@ -32,9 +32,16 @@ static VALUE get_context(VALUE self) {
     return SIZET2NUM((size_t)context);
 }
 
+// Calls `work` while nothing but this frame refers to what `make` gave.
+static VALUE on_the_stack(VALUE self, VALUE make, VALUE work) {
+    VALUE held = rb_funcall(make, rb_intern("call"), 0), result = rb_funcall(work, rb_intern("call"), 0);
+    RB_GC_GUARD(held);
+    return result;
+}
+
 void Init_cumo(void) {
     rb_ext_ractor_safe(true);
-    const char *version = getenv("STAND_IN_CUMO_VERSION") ?: IS_NEWEST ? "0.15.0" : "0.5.9";
+    const char *version = getenv("STAND_IN_CUMO_VERSION") ?: IS_NEWEST ? "0.16.1" : "0.5.9";
     VALUE cumo = rb_define_module("Cumo");
     rb_define_const(cumo, "VERSION", rb_str_new_cstr(version));
     init_arrays(cumo);
@@ -49,6 +56,7 @@ void Init_cumo(void) {
 
     VALUE stand_in = rb_define_module_under(cumo, "StandIn");
     init_own_pool(cuda, stand_in, version);
+    rb_define_singleton_method(stand_in, "on_the_stack", on_the_stack, 2);
     init_streams(stand_in);
 #ifdef NEWEST
     init_newest(stand_in);

@@ -4,10 +4,12 @@ require_relative "cumo.so"
 
 # The stand-in's arrays have one dimension and do their arithmetic on the host. What they share
 # with Cumo's is spelled the same. Their own are #address, #fill_bytes (queued on the current
-# stream) and #allocate_unreported, and so is Cumo::StandIn:
+# stream), #allocate_unreported, #index_view and the newest's #set(address, stream), and so is Cumo::StandIn:
 #
 #   own_pool_enabled?, own_used_bytes, own_free_bytes   the pool that the gem displaces
-#   stream=, keep_plan(bytes), plan?                    with `streams: true`, and in the newest flavour
+#   on_the_stack(make, work)                            holds an object as a stale stack slot would
+#   stream=                                             with `streams: true`, and in the newest flavour
+#   keep_plan(bytes), plan?                             with `streams: true`
 #   lose_stream                                         newest: the thread's stream was destroyed elsewhere
 #   solve                                               newest: takes cuSOLVER's lasting blocks
 module Cumo
@@ -20,8 +22,14 @@ module Cumo
     def initialize_copy(other) = measure(other.size, other.byte_size).store(other)
     def shape = [size]
     def allocate_unreported = reserve(false)
-    def store(other) = store_binary(other.to_binary)
-    def view = self[0..]
+    def store(other) = other.is_a?(Array) ? store_bytes(other) : store_binary(other.to_binary)
+    def view = slice_bytes(0, size, byte_size)
+    # Like a flattened transpose, it owns eight bytes an element.
+    def index_view = view.send(:own_indices)
+    def marshal_dump = to_binary
+    def marshal_load(bytes) = measure(bytes.bytesize / self.class::ELEMENT_BYTE_SIZE, bytes.bytesize).send(:borrow, bytes)
+    # For UInt8 alone, as is #store of an Array.
+    def each(&block) = block ? each_byte(&block) : to_enum
 
     # A view of a Range of the elements, or of one.
     def [](index)
@@ -51,7 +59,9 @@ module Cumo
     end
   end
 
-  { UInt8: ["C", 1], SFloat: ["f", 4], DFloat: ["d", 8] }.each do |name, (directive, bytes)|
+  # The newest's two-byte floats are whole numbers here.
+  halves = VERSION.start_with?("0.16") ? { HFloat: ["s", 2], BFloat: ["s", 2] } : {}
+  { UInt8: ["C", 1], SFloat: ["f", 4], DFloat: ["d", 8], **halves }.each do |name, (directive, bytes)|
     type = const_set(name, Class.new(NArray))
     type.const_set(:DIRECTIVE, directive.freeze)
     type.const_set(:ELEMENT_BYTE_SIZE, bytes)

@@ -20,12 +20,24 @@ VALUE read_staged(const char *pointer, size_t size) {
     return bytes;
 }
 
-// Takes both blocks at its first use, and never frees them.
+static void drop_blocks(void *data) {
+    char **blocks = data;
+    for (int index = 0; index < 2; index++)
+        if (blocks[index]) cumo_cuda_runtime_free_no_raise(blocks[index]);
+    xfree(blocks);
+}
+
+static const rb_data_type_t blocks_type = {.wrap_struct_name = "Cumo solver", .function = {.dfree = drop_blocks}};
+
+// Each thread takes both blocks at its first use, and keeps them for as long as it exists.
 static VALUE solve(VALUE self) {
-    static char *status, *workspace;
-    if (!status) status = cumo_cuda_runtime_malloc(STATUS_BYTES);
-    if (!workspace) workspace = cumo_cuda_runtime_malloc(WORKSPACE_BYTES);
-    check(cudaMemsetAsync(status, 0, STATUS_BYTES, current_stream()));
+    ID name = rb_intern("stand_in_solver");
+    if (NIL_P(rb_attr_get(rb_thread_current(), name)))
+        rb_ivar_set(rb_thread_current(), name, TypedData_Wrap_Struct(0, &blocks_type, ZALLOC_N(char *, 2)));
+    char **blocks = RTYPEDDATA_DATA(rb_attr_get(rb_thread_current(), name));
+    if (!blocks[0]) blocks[0] = cumo_cuda_runtime_malloc(STATUS_BYTES);
+    if (!blocks[1]) blocks[1] = cumo_cuda_runtime_malloc(WORKSPACE_BYTES);
+    check(cudaMemsetAsync(blocks[0], 0, STATUS_BYTES, current_stream()));
     return Qnil;
 }
 

@@ -32,9 +32,11 @@ static VALUE set_stream(VALUE self, VALUE handle) {
 }
 #endif
 
-static char *plan;
-
 void *cumo_cuda_stream(void) { return current_stream(); }
+
+// The newest Cumo's plans hold no pool memory.
+#ifndef NEWEST
+static char *plan;
 
 void cumo_cuda_cufft_drop_plans(void) {
     char *dropped = plan;
@@ -49,13 +51,15 @@ static VALUE keep_plan(VALUE self, VALUE size) {
 }
 
 static VALUE has_plan(VALUE self) { return plan ? Qtrue : Qfalse; }
+#endif
 
 void init_streams(VALUE stand_in) {
     rb_define_singleton_method(stand_in, "stream=", set_stream, 1);
-    rb_define_singleton_method(stand_in, "keep_plan", keep_plan, 1);
-    rb_define_singleton_method(stand_in, "plan?", has_plan, 0);
 #ifdef NEWEST
     rb_define_singleton_method(stand_in, "lose_stream", lose_stream, 0);
+#else
+    rb_define_singleton_method(stand_in, "keep_plan", keep_plan, 1);
+    rb_define_singleton_method(stand_in, "plan?", has_plan, 0);
 #endif
 }
 #endif

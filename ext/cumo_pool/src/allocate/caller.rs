@@ -1,8 +1,8 @@
 //! Who is allocating, and so what the retry ladder may do on their thread.
 
-use crate::gc;
 use crate::ruby::error::{self, OrRaise};
 use crate::ruby::{gvl, interrupts};
+use crate::vm::{self, collect};
 use cumo_pool_core::allocator::Effort;
 use cumo_pool_core::base::{Error as CoreError, OutOfMemory, status};
 use magnus::error::ErrorType;
@@ -26,7 +26,7 @@ pub enum Origin {
 }
 
 /// Why there is no block.
-pub enum Setback {
+pub enum AllocationError {
     Core(CoreError),
     /// Every step failed. With the pool off, Cumo's users expect `RuntimeError`.
     Exhausted {
@@ -38,23 +38,23 @@ pub enum Setback {
     Ruby(Error),
 }
 
-impl From<CoreError> for Setback {
+impl From<CoreError> for AllocationError {
     fn from(error: CoreError) -> Self {
         Self::Core(error)
     }
 }
 
-impl<T> OrRaise<T> for Result<T, Setback> {
+impl<T> OrRaise<T> for Result<T, AllocationError> {
     fn or_raise(self, ruby: &Ruby) -> Result<T, Error> {
-        self.map_err(|setback| match setback {
-            Setback::Core(error) => error::to_ruby(ruby, &error),
-            Setback::Exhausted { message, pool_is_off: true, .. } => {
+        self.map_err(|failure| match failure {
+            AllocationError::Core(error) => error::to_ruby(ruby, &error),
+            AllocationError::Exhausted { message, pool_is_off: true, .. } => {
                 Error::new(ruby.get_inner(&error::CUDA), format!("{message} (error={})", status::OUT_OF_MEMORY))
             }
-            Setback::Exhausted { message, details, .. } => {
+            AllocationError::Exhausted { message, details, .. } => {
                 out_of_memory(ruby, message, &details).unwrap_or_else(|interrupt| interrupt)
             }
-            Setback::Ruby(error) => error,
+            AllocationError::Ruby(error) => error,
         })
     }
 }
@@ -73,7 +73,7 @@ impl Caller<'_> {
     pub fn ruby(self) -> Option<Ruby> {
         match self {
             Self::Array(ruby) | Self::Buffer(ruby) => Some(Ruby::get_with(ruby.qnil())),
-            Self::Native => interrupts::ruby_if_usable(),
+            Self::Native => vm::ruby_if_usable(),
         }
     }
 
@@ -97,7 +97,7 @@ impl Caller<'_> {
             return steps(&ruby);
         }
         if !interrupts::can_hold(&ruby) {
-            return gc::full_without_interrupts().and_then(|()| after_bare_collection());
+            return collect::full_without_interrupts(&ruby).and_then(|()| after_bare_collection());
         }
         let mut outcome = None;
         interrupts::hold(&ruby, &mut || match steps(&ruby)

@@ -1,9 +1,10 @@
 //! The error that ends the retry ladder.
 
-use super::{Origin, Setback};
-use crate::observe;
+use super::{AllocationError, Caller, Origin};
 use crate::ruby::process;
-use cumo_pool_core::base::{Kind, Neighbour, OutOfMemory, Refusal, StreamHandle};
+use crate::vm::stacks;
+use crate::{cumo, observe};
+use cumo_pool_core::base::{Cause, Kind, Neighbour, OutOfMemory, Refusal, StreamHandle};
 use cumo_pool_core::pool::Pool;
 use cumo_pool_core::runtime::Runtime;
 use std::sync::Arc;
@@ -15,13 +16,24 @@ enum Account {
     Device(u32),
 }
 
-pub fn exhausted(mut details: OutOfMemory, origin: Origin) -> Setback {
+pub fn exhausted(caller: Caller, mut details: OutOfMemory, origin: Origin) -> AllocationError {
     if let Some(runtime) = process::started().filter(|_| details.refusal != Refusal::PoolLimit) {
         details.neighbours = neighbours(runtime, &details, origin).unwrap_or_default();
     }
+    if let Some(ruby) = caller.ruby().filter(|_| details.cause() == Cause::LiveData) {
+        stacks::each_held_only_by_stack(&ruby, |object| {
+            let holds_blocks =
+                object.native().is_some_and(|(of, _)| cumo::is_array(of) || of.name() == b"CumoPool::Buffer");
+            details.held_by_stack += if holds_blocks { object.size() } else { 0 };
+        });
+    }
     observe::failed(&details);
     let pool_is_off = origin == Origin::Default && !process::settings().is_enabled();
-    Setback::Exhausted { message: observe::out_of_memory_message(&details), pool_is_off, details: Box::new(details) }
+    AllocationError::Exhausted {
+        message: observe::out_of_memory_message(&details),
+        pool_is_off,
+        details: Box::new(details),
+    }
 }
 
 /// The other pools that hold memory under the limit that refused.

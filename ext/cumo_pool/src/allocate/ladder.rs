@@ -1,9 +1,10 @@
 //! The retry ladder: everything between a miss on the warm path and the error. The numbers are
 //! those of the steps in `docs/reference.md`.
 
-use super::{Caller, Origin, Setback, diagnosis};
-use crate::gc;
-use crate::ruby::{gvl, process};
+use super::{AllocationError, Caller, Origin, diagnosis};
+use crate::ruby::process;
+use crate::vm::{collect, statistics};
+use crate::{cumo, gc};
 use cumo_pool_core::allocator::Effort;
 use cumo_pool_core::base::{Error as CoreError, OutOfMemory, Refusal, Result as CoreResult};
 use cumo_pool_core::pacer::Collection;
@@ -11,7 +12,6 @@ use cumo_pool_core::runtime::Runtime;
 use magnus::prelude::*;
 use magnus::{Error, RClass, RModule, Ruby, Value};
 use std::cell::RefCell;
-use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 /// Other threads can refill the room that a collection made before this one gets it.
@@ -22,9 +22,6 @@ const FINALIZER_NAPS: usize = 250;
 const NAP: Duration = Duration::from_millis(1);
 /// After each nap a busy thread may keep the GVL for 100 ms, so a count alone is no bound.
 const LONGEST_WAIT: Duration = Duration::from_secs(2);
-
-/// Has Cumo drop what it caches outside the pool. It needs the GVL, and may raise.
-pub static DROP_CUMO_CACHES: OnceLock<fn()> = OnceLock::new();
 
 type Attempt<'a, T> = dyn Fn(&Runtime, Effort) -> CoreResult<T> + 'a;
 /// What ended the climb, or nothing if memory is still short.
@@ -48,13 +45,13 @@ struct Ladder<'a, T> {
 
 /// Runs `attempt` after each step, until it stops running out of memory.
 #[cold]
-pub fn climb<T>(caller: Caller, origin: Origin, attempt: &Attempt<T>) -> Result<T, Setback> {
+pub fn climb<T>(caller: Caller, origin: Origin, attempt: &Attempt<T>) -> Result<T, AllocationError> {
     let refusal = RefCell::new(OutOfMemory::new(0, Refusal::Limit, 0, 0));
     let ladder = Ladder { caller, runtime: process::runtime()?, attempt, refusal };
-    if let Some(done) = ladder.steps().map_err(Setback::Ruby)? {
+    if let Some(done) = ladder.steps().map_err(AllocationError::Ruby)? {
         return Ok(done?);
     }
-    Err(diagnosis::exhausted(ladder.refusal.into_inner(), origin))
+    Err(diagnosis::exhausted(caller, ladder.refusal.into_inner(), origin))
 }
 
 impl<T> Ladder<'_, T> {
@@ -81,11 +78,11 @@ impl<T> Ladder<'_, T> {
 
     fn steps_in_ruby(&self, ruby: &Ruby) -> Ending<T> {
         // 4. A minor collection.
-        if self.could_fit() && !gc::is_disabled(ruby) {
+        if self.could_fit() && !collect::is_disabled(ruby) {
             stop_if_done!(self.collect(ruby, Collection::Minor));
         }
         // 5. A full collection.
-        DROP_CUMO_CACHES.get().map(gvl::protected).transpose()?;
+        cumo::drop_caches(ruby)?;
         stop_if_done!(self.collect_fully(ruby));
         // 6. The handlers, and one more collection.
         let requested = self.refusal.borrow().requested;
@@ -111,11 +108,11 @@ impl<T> Ladder<'_, T> {
     }
 
     fn collect_fully(&self, ruby: &Ruby) -> Ending<T> {
-        let shared = self.could_fit() && has_company(ruby)?;
+        let shared = self.could_fit() && has_other_threads(ruby)?;
         let (mut naps, deadline) = (if shared { FINALIZER_NAPS } else { 0 }, Instant::now() + LONGEST_WAIT);
         for _ in 0..if shared { SHARED_ROUNDS } else { 1 } {
             stop_if_done!(self.collect(ruby, Collection::Major));
-            while naps > 0 && gc::is_finalizing(ruby) && (naps == FINALIZER_NAPS || Instant::now() < deadline) {
+            while naps > 0 && statistics::is_finalizing(ruby) && (naps == FINALIZER_NAPS || Instant::now() < deadline) {
                 naps -= 1;
                 ruby.thread_sleep(NAP)?;
                 stop_if_done!(self.steps_in_core());
@@ -131,7 +128,7 @@ fn call_handlers(ruby: &Ruby, requested: u64) -> Result<bool, Error> {
     gem.const_get::<_, RClass>("OutOfMemoryHandlers")?.funcall("call", (requested,))
 }
 
-fn has_company(ruby: &Ruby) -> Result<bool, Error> {
+fn has_other_threads(ruby: &Ruby) -> Result<bool, Error> {
     let ractor: Value = ruby.class_object().const_get("Ractor")?;
     Ok(!ruby.thread_alone() || ractor.funcall::<_, _, usize>("count", ())? > 1)
 }

@@ -7,13 +7,13 @@ mod caller;
 mod diagnosis;
 pub mod idle;
 #[forbid(unsafe_code)]
-pub mod ladder;
+mod ladder;
 #[forbid(unsafe_code)]
 mod new_pool;
 #[forbid(unsafe_code)]
 pub mod route;
 
-pub use caller::{Caller, Origin, Setback};
+pub use caller::{AllocationError, Caller, Origin};
 pub use new_pool::new_pool;
 
 use crate::ruby::process;
@@ -38,7 +38,7 @@ pub fn block(
     origin: Origin,
     request: Request,
     attempt: impl Fn(&Runtime, Request) -> Result<Block>,
-) -> Result<Block, Setback> {
+) -> Result<Block, AllocationError> {
     let runtime = process::runtime()?;
     let block = match attempt(runtime, Request { effort: Effort::Cached, ..request }) {
         Err(Error::NeedsMoreEffort | Error::OutOfMemory(_)) => {

@@ -2,27 +2,21 @@
 //!
 //! The choice lives on the Ruby thread object, because Ruby threads may share a native
 //! one. It is an Array of the open choices, innermost last.
-//!
-//! Ruby never unwinds an abandoned fiber. So a choice is kept open by an object that only its fiber's
-//! stack refers to, and ends at the latest when that is collected.
 
 use crate::ruby::error::OrRaise;
 use crate::ruby::process;
+use crate::vm;
 use cumo_pool_core::allocator::Shared;
 use cumo_pool_core::base::Kind;
 use cumo_pool_core::source::Backend;
 use magnus::prelude::*;
 use magnus::value::LazyId;
 use magnus::{Error, RArray, Ruby, Value};
-use std::cell::Cell;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 #[magnus::wrap(class = "CumoPool::Native::Choice", free_immediately)]
 pub struct Choice(Weak<OpenChoice>);
-
-#[magnus::wrap(class = "CumoPool::Native::ChoiceHolder", free_immediately)]
-pub struct ChoiceHolder(Cell<Option<Arc<OpenChoice>>>);
 
 struct OpenChoice(Shared);
 
@@ -76,10 +70,7 @@ pub fn with_allocator(ruby: &Ruby, allocator: Shared) -> Result<Value, Error> {
     OPEN_CHOICES.fetch_add(1, Relaxed);
     let open = Arc::new(OpenChoice(allocator));
     stack.push(ruby.obj_wrap(Choice(Arc::downgrade(&open))))?;
-    let holder = ruby.obj_wrap(ChoiceHolder(Cell::new(Some(open))));
-    let outcome = ruby.yield_values(());
-    // Keeps the object itself on this stack until here, and not just a pointer to its data.
-    std::hint::black_box(&holder).0.take();
+    let outcome = vm::holding(ruby, open, || ruby.yield_values(()));
     // Fibers can leave their choices in any order.
     for index in (0..stack.len() as isize).rev().filter(|&index| allocator_at(stack, index).is_none()) {
         stack.delete_at::<Value>(index)?;

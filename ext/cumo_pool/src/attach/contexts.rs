@@ -2,8 +2,8 @@
 //!
 //! CUDA forbids ending a context that another thread is using, and a program cannot know about that thread.
 
-use super::library::Library;
 use crate::allocate::idle;
+use crate::cumo::Library;
 use std::ffi::{c_int, c_uint, c_void};
 use std::sync::OnceLock;
 

@@ -4,30 +4,16 @@ use super::placement;
 use crate::allocate::{self, Caller, Origin, route};
 use crate::ruby::error::OrRaise;
 use crate::ruby::process;
-use crate::{gc, observe};
+use crate::{cumo, gc, observe};
 use cumo_pool_core::allocator::Request;
 use cumo_pool_core::base::{Error as CoreError, Owner, StreamHandle, status};
 use cumo_pool_core::driver::Driver;
 use magnus::{Error, Ruby};
 use std::ffi::{c_uint, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::OnceLock;
 
 /// `cudaErrorUnknown`.
 const UNKNOWN: c_uint = 999;
-
-/// What the hooks need from Cumo's library.
-pub struct Cumo {
-    pub cuda_free: unsafe extern "C" fn(*mut c_void) -> c_uint,
-    /// From Cumo 0.10.
-    pub stream: Option<unsafe extern "C" fn() -> usize>,
-    /// From Cumo 0.10, the host reads through pinned memory and never touches an array's pages.
-    pub stages_reads: bool,
-    /// From Cumo 0.14.
-    pub drop_plans: Option<unsafe extern "C" fn()>,
-}
-
-pub static CUMO: OnceLock<Cumo> = OnceLock::new();
 
 fn allocate_array(ruby: &Ruby, request: Request) -> Result<u64, Error> {
     let chosen = route::current(ruby);
@@ -42,9 +28,9 @@ pub unsafe extern "C" fn allocate(pointer: *mut u64, size: usize, _flags: c_uint
     // SAFETY: Cumo allocates with the GVL, because it raises from here too.
     let ruby = unsafe { Ruby::get_unchecked() };
     // SAFETY: it may raise for a stream that was destroyed, so it comes before this frame owns anything.
-    let stream = CUMO.get().and_then(|cumo| cumo.stream).map_or(0, |stream| unsafe { stream() });
+    let stream = unsafe { cumo::stream() };
     let mut request = Request::new(size as u64, Owner::Cumo).on(StreamHandle(stream));
-    if placement::is_tiny(request.size) && !CUMO.get().is_some_and(|cumo| cumo.stages_reads) {
+    if placement::is_tiny(request.size) && !cumo::get().is_some_and(|cumo| cumo.stages_reads) {
         placement::adjust(&mut request);
     }
     // SAFETY: Cumo passes the address of a local, and this frame owns nothing.
@@ -94,14 +80,14 @@ unsafe fn free_slowly(pointer: *mut c_void) -> c_uint {
     let freed = catch_unwind(|| {
         process::started().map_or(Err(CoreError::UnknownBlock(address)), |runtime| runtime.free_array(address))
     });
-    match (freed, CUMO.get()) {
+    match (freed, cumo::get().and_then(|cumo| cumo.cuda_free)) {
         (Ok(Ok(_)), _) => status::SUCCESS,
         // In a forked child, every block is the parent's.
         (Ok(Err(_)), _) if Driver::get().is_err() => status::SUCCESS,
         // A double free. At the start of a segment, the real function would free all of it.
         (Ok(Err(CoreError::UnknownBlock(_))), _) if is_ours(address) => status::INVALID_VALUE,
         // SAFETY: it is not ours, so Cumo had it from the runtime before we attached.
-        (Ok(Err(CoreError::UnknownBlock(_))), Some(cumo)) => unsafe { (cumo.cuda_free)(pointer) },
+        (Ok(Err(CoreError::UnknownBlock(_))), Some(cuda_free)) => unsafe { cuda_free(pointer) },
         (Ok(Err(error)), _) => error.status(),
         (Err(_), _) => UNKNOWN,
     }
@@ -114,10 +100,4 @@ fn is_ours(address: u64) -> bool {
 /// `rb_gc_adjust_memory_usage`.
 pub extern "C" fn report(change: isize) {
     gc::report(change);
-}
-
-/// Has Cumo drop its FFT plans, where it has a function for that.
-pub fn drop_caches() {
-    // SAFETY: the GVL is held and no lock is, as when Cumo's own pool calls it.
-    CUMO.get().and_then(|cumo| cumo.drop_plans).inspect(|drop_plans| unsafe { drop_plans() });
 }

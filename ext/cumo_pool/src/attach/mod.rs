@@ -7,17 +7,15 @@
 mod arrays;
 mod contexts;
 mod hooks;
-mod library;
 mod placement;
 mod transfers;
 
-use crate::allocate::ladder;
+use crate::cumo;
 use crate::ruby::process;
 use cumo_pool_core::source::Backend;
-use hooks::Cumo;
-use library::Library;
 use magnus::prelude::*;
 use magnus::{Error, RModule, Ruby, function};
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Returns why not, if the slots could not be rebound; they are then as they were.
 fn rebind(ruby: &Ruby) -> Option<String> {
@@ -31,22 +29,11 @@ fn try_rebind() -> Result<(), String> {
         Backend::Host => format!("the pool is on host memory, which Cumo cannot use ({error})"),
         Backend::Cuda => error.to_string(),
     })?;
-    let library =
-        Library::exporting(c"cumo_cuda_runtime_malloc").ok_or("no loaded library exports cumo_cuda_runtime_malloc")?;
+    let (library, cumo) = cumo::find().ok_or("no loaded library exports cumo_cuda_runtime_malloc")?;
     if let Some(name) = ["cudaMallocManaged", "cudaFree"].into_iter().find(|name| !library.imports(name)) {
         return Err(format!("{} does not import {name}; is the CUDA runtime linked statically?", library.path()));
     }
-    // SAFETY: the signatures are those of the CUDA runtime and of Cumo's headers.
-    let cumo = unsafe {
-        Cumo {
-            cuda_free: library.import(c"cudaFree").ok_or("cudaFree cannot be found")?,
-            stream: library.import(c"cumo_cuda_stream"),
-            stages_reads: library.import::<usize>(c"cumo_cuda_runtime_stage_alloc").is_some(),
-            drop_plans: library.import(c"cumo_cuda_cufft_drop_plans"),
-        }
-    };
-    let cumo = hooks::CUMO.get_or_init(|| cumo);
-    ladder::DROP_CUMO_CACHES.get_or_init(|| hooks::drop_caches);
+    cumo.cuda_free.ok_or("cudaFree cannot be found")?;
     // Frees first: a block of ours must never reach the real `cudaFree`.
     let changes = [
         ("cudaFree", hooks::free as *const ()),
@@ -57,13 +44,12 @@ fn try_rebind() -> Result<(), String> {
     unsafe { library.rebind(&changes) }
         .map_err(|error| format!("the import table of {} cannot be changed: {error}", library.path()))?;
     contexts::install(&library);
-    if !cumo.stages_reads {
-        transfers::install(&library);
-    }
+    cumo.is_attached.store(true, Relaxed);
+    transfers::install(&library, cumo.stages_reads);
     Ok(())
 }
 
 pub fn init(native: RModule) -> Result<(), Error> {
-    arrays::init(&Ruby::get_with(native))?;
+    arrays::init(&Ruby::get_with(native), native)?;
     native.define_singleton_method("rebind", function!(rebind, 0))
 }

@@ -4,7 +4,7 @@
 //! waiting for the device. On a managed block that pulls every page to the host, and the next kernel
 //! faults them back. If the driver's copy fails, the plain one follows, so errors stay as Cumo has them.
 
-use super::library::Library;
+use crate::cumo::{Library, page_size};
 use crate::ruby::process;
 use cumo_pool_core::allocator::Block;
 use cumo_pool_core::base::Result;
@@ -14,8 +14,9 @@ use std::ffi::{c_char, c_long, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
 /// A hook that cannot be installed only leaves the copies as they were.
-pub fn install(library: &Library) {
-    let hooks = [("memcpy", copy as *const ()), ("rb_usascii_str_new", new_string as *const ())];
+pub fn install(library: &Library, stages_reads: bool) {
+    let mut hooks = vec![("memcpy", copy as *const ())];
+    hooks.extend((!stages_reads).then_some(("rb_usascii_str_new", new_string as *const ())));
     // SAFETY: each hook has the signature of the import that it replaces.
     _ = unsafe { library.rebind(&hooks) };
 }
@@ -68,10 +69,10 @@ unsafe extern "C" fn new_string(from: *const c_char, length: c_long) -> rb_sys::
 
 /// A large String's pages are new, and faulting them in one by one takes longer than the copy. It is only advice.
 fn map_pages(start: *mut u8, length: usize) {
-    const PAGE: usize = 4096;
     if length as u64 > MIB {
-        let first = start.addr().next_multiple_of(PAGE);
+        let page = page_size();
+        let first = start.addr().next_multiple_of(page);
         // SAFETY: the range lies within the caller's bytes, and the advice changes none of them.
-        unsafe { libc::madvise(start.with_addr(first).cast(), (length / PAGE - 1) * PAGE, libc::MADV_POPULATE_WRITE) };
+        unsafe { libc::madvise(start.with_addr(first).cast(), (length / page - 1) * page, libc::MADV_POPULATE_WRITE) };
     }
 }

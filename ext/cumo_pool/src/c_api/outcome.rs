@@ -1,6 +1,6 @@
 //! How a call from C ends: a status and a message, kept for the calling thread.
 
-use crate::allocate::Setback;
+use crate::allocate::AllocationError;
 use cumo_pool_core::base::Error as CoreError;
 use std::cell::Cell;
 use std::ffi::c_char;
@@ -35,12 +35,12 @@ impl Failure {
     }
 }
 
-impl From<Setback> for Failure {
-    fn from(setback: Setback) -> Self {
-        match setback {
-            Setback::Core(error) => error.into(),
-            Setback::Exhausted { message, .. } => Self::Reported(Status::OutOfMemory, message),
-            Setback::Ruby(jump) => Self::Killed(jump),
+impl From<AllocationError> for Failure {
+    fn from(failure: AllocationError) -> Self {
+        match failure {
+            AllocationError::Core(error) => error.into(),
+            AllocationError::Exhausted { message, .. } => Self::Reported(Status::OutOfMemory, message),
+            AllocationError::Ruby(jump) => Self::Killed(jump),
         }
     }
 }

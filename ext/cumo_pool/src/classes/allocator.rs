@@ -112,7 +112,6 @@ fn with_allocator(ruby: &Ruby, chosen: &RubyAllocator) -> Result<Value, Error> {
 
 pub fn init(ruby: &Ruby, native: RModule) -> Result<(), Error> {
     define_class::<route::Choice>(ruby, native, "Choice")?;
-    define_class::<route::ChoiceHolder>(ruby, native, "ChoiceHolder")?;
     let class = define_class::<RubyAllocator>(ruby, native, "Allocator")?;
     native.define_singleton_method("new_pool", function!(RubyAllocator::new_pool, 4))?;
     native.define_singleton_method("with_allocator", function!(with_allocator, 1))?;

@@ -8,7 +8,6 @@ use super::stream;
 use crate::allocate::{self, Caller, Origin, route};
 use crate::ruby::error::{self, OrRaise};
 use crate::ruby::{argument, gvl, process};
-use crate::scope::tags::Release;
 use crate::{gc, observe, scope};
 use cumo_pool_core::allocator::Request;
 use cumo_pool_core::base::{Owner, Result as CoreResult};
@@ -20,12 +19,19 @@ use magnus::typed_data::Obj;
 use magnus::{Error, RModule, RString, Ruby, Symbol, Value, function, method};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-#[magnus::wrap(class = "CumoPool::Buffer", free_immediately, frozen_shareable)]
+#[derive(magnus::TypedData)]
+#[magnus(class = "CumoPool::Buffer", free_immediately, frozen_shareable, size)]
 pub struct RubyBuffer {
     inner: Buffer,
     pitch: Option<u64>,
     origin: Origin,
     freed_by_scope: AtomicBool,
+}
+
+impl magnus::DataTypeFunctions for RubyBuffer {
+    fn size(&self) -> usize {
+        size_of::<Self>() + if self.inner.is_freed() { 0 } else { self.inner.size() as usize }
+    }
 }
 
 /// Rows on the card start on a multiple of this, so that a warp reads them in whole sectors.
@@ -83,18 +89,13 @@ impl RubyBuffer {
             buffer.waiting(ruby, |inner| inner.zero(0, size))?;
         }
         let buffer = ruby.obj_wrap(buffer);
-        if scope::any_open() {
-            // SAFETY: the GVL is held, and magnus keeps a wrapped value in one box for life.
-            unsafe {
-                let fiber = protect(|| rb_sys::rb_fiber_current())?;
-                scope::adopt(fiber, buffer.as_raw(), |_| Some(Release::Buffer(Self::free_for_scope)));
-            }
+        if scope::is_adopting() {
+            scope::adopt(ruby, buffer.as_value(), 0);
         }
         Ok(buffer)
     }
 
-    fn free_for_scope(ruby: &Ruby, this: Value) -> Result<(), Error> {
-        let this = <&Self>::try_convert(this)?;
+    fn free_for_scope(ruby: &Ruby, this: &Self) -> Result<(), Error> {
         let was_live = !this.inner.is_freed();
         let freed = Self::free(ruby, this);
         this.freed_by_scope.store(was_live && this.inner.is_freed(), Relaxed);
@@ -238,5 +239,6 @@ pub fn init(ruby: &Ruby, gem: RModule, native: RModule) -> Result<(), Error> {
     class.define_method("record", method!(RubyBuffer::record, 1))?;
     class.define_method("use_on", method!(RubyBuffer::use_on, 1))?;
     class.define_method("free", method!(RubyBuffer::free, 0))?;
+    class.define_private_method("free_for_scope", method!(RubyBuffer::free_for_scope, 0))?;
     class.define_method("freed?", method!(|this: &RubyBuffer| this.inner.is_freed(), 0))
 }

@@ -1,11 +1,10 @@
 //! The default pool: its switch, limit and counters, for the current device.
 
 use super::stream;
-use crate::allocate::ladder;
-use crate::gc;
 use crate::ruby::error::{self, OrRaise};
 use crate::ruby::process::{self, runtime, settings};
 use crate::ruby::{argument, gvl, hash};
+use crate::{cumo, gc};
 use cumo_pool_core::allocator::Effort;
 use cumo_pool_core::pacer::Collection;
 use cumo_pool_core::pool::{Pool, Stats};
@@ -64,7 +63,7 @@ fn set_garbage_limit(ruby: &Ruby, limit: Value) -> Result<(), Error> {
 fn trim(ruby: &Ruby) -> Result<u64, Error> {
     let Some(runtime) = process::started() else { return Ok(0) };
     let before = runtime.reserved();
-    ladder::DROP_CUMO_CACHES.get().map(gvl::protected).transpose()?;
+    cumo::drop_caches(ruby)?;
     gc::collect_now(ruby, runtime, Collection::Major)?;
     gvl::without(|| runtime.caches.empty_all(None))?.or_raise(ruby)?;
     Ok(before.saturating_sub(runtime.reserved()))

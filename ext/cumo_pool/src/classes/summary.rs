@@ -86,5 +86,6 @@ pub fn init(native: RModule) -> Result<(), Error> {
     native.define_singleton_method("snapshot", function!(snapshot, 0))?;
     native.define_singleton_method("driver", function!(driver, 0))?;
     native.define_singleton_method("format_bytes", function!(|bytes: u64| Human(bytes).to_string(), 1))?;
+    native.define_singleton_method("idle_seconds", function!(|| settings().idle.map(|idle| idle.as_secs_f64()), 0))?;
     native.define_singleton_method("pacing?", function!(|| settings().pacing, 0))
 }

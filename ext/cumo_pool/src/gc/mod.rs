@@ -1,15 +1,9 @@
 //! Pacing Ruby's GC by the bytes that its objects hold on the card.
 
-mod collect;
-mod heap;
-mod padding;
-
-pub use collect::{full_without_interrupts, is_disabled};
-pub use heap::is_finalizing;
-
-use crate::observe;
-use crate::ruby::job::job;
 use crate::ruby::process;
+use crate::vm::job::job;
+use crate::vm::{Capability, collect, statistics};
+use crate::{cumo, observe};
 use cumo_pool_core::base::fork::PerProcess;
 use cumo_pool_core::base::size::Human;
 use cumo_pool_core::base::sync::Mutex;
@@ -18,7 +12,7 @@ use cumo_pool_core::runtime::Runtime;
 use magnus::{Error, Object, RModule, Ruby, function};
 use std::io::Write;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 /// The collections that the pool has asked for.
@@ -37,6 +31,8 @@ struct PacingState {
 }
 
 static STATE: PerProcess<Mutex<PacingState>> = PerProcess::empty();
+
+static PROMISED: PerProcess<AtomicI64> = PerProcess::empty();
 
 static LOADED: LazyLock<Instant> = LazyLock::new(Instant::now);
 
@@ -63,9 +59,28 @@ pub fn is_pacing() -> bool {
 #[inline]
 pub fn report(change: isize) {
     if !is_pacing() {
-        // SAFETY: callers hold the GVL.
-        unsafe { rb_sys::rb_gc_adjust_memory_usage(change as _) };
+        collect::report(change);
     }
+}
+
+/// Tells Ruby of garbage that Cumo does not report, unless the gauge has counted it.
+pub fn report_garbage(bytes: u64) {
+    if !(is_pacing() && cumo::is_attached()) {
+        collect::report(bytes as isize);
+    }
+}
+
+/// Changes the bytes that open scopes expect to free when they end.
+pub fn promise(change: i64) {
+    if change != 0 {
+        PROMISED.get_or_init(AtomicI64::default).fetch_add(change, Relaxed);
+    }
+}
+
+/// Those bytes, if there is `room` for them. A scope that cannot end before memory does is no help.
+#[expect(dead_code, reason = "the pacer is yet to read it")]
+fn promised(room: u64) -> u64 {
+    PROMISED.get().map(|bytes| bytes.load(Relaxed) as u64).filter(|&bytes| bytes <= room).unwrap_or(0)
 }
 
 /// Call after each allocation for a Ruby object, with the GVL. It only schedules: Cumo
@@ -98,9 +113,9 @@ fn read(ruby: &Ruby, runtime: &Runtime) -> Reading {
         time: LOADED.elapsed(),
         room: runtime.room().unwrap_or(u64::MAX),
         garbage_limit: process::settings().garbage_limit(),
-        majors: heap::major_count(ruby),
-        slots: heap::is_known().then(|| heap::slots(ruby)),
-        finalizing: is_finalizing(ruby),
+        majors: statistics::major_count(ruby),
+        slots: Capability::Statistics.is_on().then(|| statistics::slots(ruby)),
+        finalizing: statistics::is_finalizing(ruby),
     }
 }
 
@@ -112,13 +127,13 @@ fn timed(
     start: &Reading,
     collect: impl FnOnce() -> Result<(), Error>,
 ) -> Result<(), Error> {
-    let (minors, began) = (heap::minor_count(ruby), Instant::now());
+    let (minors, began) = (statistics::minor_count(ruby), Instant::now());
     // Keeps other Ractors from asking for the same collection.
     runtime.gauge.arm(MIN_ALLOWANCE);
     let outcome = collect();
     let cost = began.elapsed();
-    let (minor, major) = if heap::is_known() {
-        (heap::minor_count(ruby) - minors, heap::major_count(ruby) - start.majors)
+    let (minor, major) = if Capability::Statistics.is_on() {
+        (statistics::minor_count(ruby) - minors, statistics::major_count(ruby) - start.majors)
     } else {
         (0, 1)
     };
@@ -142,7 +157,7 @@ fn answer_gauge(ruby: &Ruby, runtime: &Runtime) -> Result<(), Error> {
         // Ruby compares the reported bytes with its limit only inside a malloc, and a loop
         // over buffers makes none.
         gauge.arm(MIN_ALLOWANCE);
-        return collect::let_ruby_decide();
+        return collect::let_ruby_decide(ruby);
     }
     let reading = read(ruby, runtime);
     let eager = EAGER.load(Relaxed).then_some(Decision::Collect(Collection::Minor));
@@ -151,18 +166,13 @@ fn answer_gauge(ruby: &Ruby, runtime: &Runtime) -> Result<(), Error> {
             gauge.arm(allowance);
             warn_if_squeezed(runtime, reading.room);
         }
-        Decision::Collect(_) if is_disabled(ruby) => {
+        Decision::Collect(_) if collect::is_disabled(ruby) => {
             // The program may allocate nothing from the pool while the GC is on, so Ruby is told to collect then.
-            ruby.gc_adjust_memory_usage(heap::malloc_limit(ruby) as isize + 1);
+            collect::when_enabled(ruby);
             gauge.arm(MIN_ALLOWANCE);
         }
         Decision::Collect(collection) => {
-            // The major collection that a cramped heap brings is either this one, or Ruby's own just before it.
-            let was_cramped = heap::was_short_of_slots(ruby);
             timed(ruby, runtime, collection, &reading, || collect::in_job(ruby, collection))?;
-            if was_cramped || heap::was_short_of_slots(ruby) {
-                padding::pad(ruby)?;
-            }
         }
     }
     Ok(())
@@ -189,13 +199,8 @@ fn collect_eagerly() {
     reconsider();
 }
 
-pub fn init(ruby: &Ruby, native: RModule) -> Result<(), Error> {
+pub fn init(native: RModule) -> Result<(), Error> {
     JOB.register();
-    observe::census::COLLECT.get_or_init(|| |ruby| !is_disabled(ruby) && full_without_interrupts().is_ok());
-    collect::init(ruby);
-    heap::init(ruby);
-    padding::init(ruby);
     LazyLock::force(&LOADED);
-    native.define_singleton_method("expect_ractors", function!(collect::expect_ractors, 0))?;
     native.define_singleton_method("collect_eagerly", function!(collect_eagerly, 0))
 }

@@ -1,15 +1,12 @@
-//! The full collections that a profile asks for, to tell a line's survivors from its garbage.
+//! The full collections by which profiles and measurements tell survivors from garbage.
 //!
-//! They run as a postponed job, never inside the allocator.
+//! They run as a postponed job, never inside the allocator, and not while the program has disabled the GC.
 
+use super::measure::Measure;
 use super::with_observers;
-use crate::ruby::job::job;
+use crate::vm::collect;
+use crate::vm::job::job;
 use magnus::Ruby;
-use std::sync::OnceLock;
-
-/// Runs a full collection unless the program has disabled the GC, and says whether it did. It must call
-/// no Ruby method, because a postponed job would swallow an interrupt.
-pub static COLLECT: OnceLock<fn(&Ruby) -> bool> = OnceLock::new();
 
 job! { static JOB = take; }
 
@@ -22,7 +19,15 @@ pub fn schedule() {
 }
 
 fn take(ruby: &Ruby) {
-    if COLLECT.get().is_some_and(|collect| collect(ruby)) {
-        with_observers(|observers| observers.each_profiler(|profiler| profiler.open_census(ruby)));
+    if collect::is_disabled(ruby) {
+        return;
     }
+    with_observers(|observers| observers.each_measure(Measure::begin_census));
+    let has_run = collect::full_without_interrupts(ruby).is_ok();
+    with_observers(|observers| {
+        observers.each_measure(Measure::end_census);
+        if has_run {
+            observers.each_profiler(|profiler| profiler.open_census(ruby));
+        }
+    });
 }

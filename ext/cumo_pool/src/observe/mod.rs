@@ -4,17 +4,20 @@
 //! Lock order: the observers, then a pool's locks. Nothing under the lock allocates a Ruby object.
 
 #[forbid(unsafe_code)]
-pub mod census;
+mod census;
 #[forbid(unsafe_code)]
 pub mod convert;
 #[forbid(unsafe_code)]
 mod findings;
-mod frames;
+#[forbid(unsafe_code)]
 mod measure;
+#[forbid(unsafe_code)]
 mod profiler;
 #[forbid(unsafe_code)]
 mod sites;
 mod tracer;
+
+pub use sites::{Marks, Sites};
 
 use cumo_pool_core::allocator::Block;
 use cumo_pool_core::base::fork::PerProcess;
@@ -74,6 +77,10 @@ impl Observers {
         self.profilers.iter_mut().for_each(|(_, profiler)| work(profiler));
     }
 
+    fn each_measure(&mut self, mut work: impl FnMut(&mut Measure)) {
+        self.measures.iter_mut().for_each(|(_, measure)| work(measure));
+    }
+
     /// Drops the tracers for which `work` fails, with a warning.
     fn each_tracer(&mut self, mut work: impl FnMut(&mut Tracer) -> std::io::Result<()>) {
         self.tracers.retain_mut(|(_, tracer)| work(tracer).map_err(|error| tracer.warn_stopped(&error)).is_ok());
@@ -94,7 +101,7 @@ fn record_allocation(ruby: Option<&Ruby>, requested: u64, block: &Block, from_de
     with_observers(|observers| {
         observers.each_profiler(|profiler| profiler.allocated(ruby, requested, block));
         if let Some(ruby) = ruby {
-            observers.measures.iter_mut().for_each(|(_, measure)| measure.allocated(ruby, requested));
+            observers.each_measure(|measure| measure.allocated(ruby, requested, block));
         }
         // A trace answers whether a program fits a card, so memory that was put on the host is left out.
         if from_default || block.kind.is_on_card() {
@@ -124,6 +131,7 @@ pub fn freeing_by_hand(address: u64) {
 fn record_free(address: u64, by_hand: bool) {
     with_observers(|observers| {
         observers.each_profiler(|profiler| profiler.freeing(address, by_hand));
+        observers.each_measure(|measure| measure.freeing(address));
         observers.each_tracer(|tracer| tracer.freeing(address));
     });
 }
@@ -157,7 +165,6 @@ pub fn out_of_memory_message(details: &OutOfMemory) -> String {
 
 pub fn init(native: RModule) -> Result<(), Error> {
     census::register();
-    frames::init(native)?;
     measure::init(native)?;
     profiler::init(native)?;
     tracer::init(native)

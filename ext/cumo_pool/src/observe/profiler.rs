@@ -196,13 +196,7 @@ impl Profiler {
 }
 
 fn start(ruby: &Ruby, own: RArray, libraries: RArray, project: RString) -> Result<u64, Error> {
-    // SAFETY: no Ruby code runs while a string's bytes are copied.
-    let copy = |text: RString| unsafe { text.as_slice() }.to_vec();
-    let copy_all = |marks: RArray| -> Result<_, Error> {
-        marks.into_iter().map(|mark| RString::try_convert(mark).map(copy)).collect()
-    };
-    let marks = Marks { own: copy_all(own)?, libraries: copy_all(libraries)?, project: copy(project) };
-    let (id, profiler) = (next_id(), Profiler::new(ruby, marks));
+    let (id, profiler) = (next_id(), Profiler::new(ruby, Marks::from_ruby(own, libraries, project)?));
     with_observers(|observers| observers.profilers.push((id, profiler)));
     Ok(id)
 }

@@ -3,8 +3,9 @@
 //! A warm allocation costs one look-up of a path for each change of file along its stack, and one
 //! of the whole stack.
 
-use super::frames::{RawFrame, StackReader};
-use magnus::Ruby;
+use crate::vm::copy_bytes;
+use crate::vm::frames::{RawFrame, StackReader};
+use magnus::{Error, RArray, RString, Ruby, TryConvert};
 use rustc_hash::FxHashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
@@ -33,6 +34,13 @@ pub struct Marks {
 }
 
 impl Marks {
+    pub fn from_ruby(own: RArray, libraries: RArray, project: RString) -> Result<Self, Error> {
+        let copy_all = |marks: RArray| -> Result<_, Error> {
+            marks.into_iter().map(|mark| RString::try_convert(mark).map(copy_bytes)).collect()
+        };
+        Ok(Self { own: copy_all(own)?, libraries: copy_all(libraries)?, project: copy_bytes(project) })
+    }
+
     fn author(&self, path: &[u8]) -> Author {
         let holds = |text: &[u8], mark: &[u8]| text.windows(mark.len()).any(|part| part == mark);
         let inside = path.strip_prefix(&self.project[..]).filter(|rest| rest.starts_with(b"/")).unwrap_or(path);
@@ -113,6 +121,21 @@ impl Sites {
     pub fn get(&self, site: usize) -> Option<(&[u8], &Frame)> {
         let frame = &self.frames[self.sites[site]? as usize];
         Some((&self.files[frame.file as usize].0, frame))
+    }
+
+    /// The `path:line` of a stack's site, and of its callers by the same author as far as our method `until`.
+    pub fn lines(&self, stack: u32, until: &[u8]) -> Vec<String> {
+        let CallStack { frames, site, .. } = &self.stacks[stack as usize];
+        let Some(site) = self.sites[*site as usize] else { return Vec::new() };
+        let file = |frame: &Frame| &self.files[frame.file as usize];
+        let author = file(&self.frames[site as usize]).1;
+        let outwards = frames.iter().skip_while(|&&frame| frame != site).map(|&frame| &self.frames[frame as usize]);
+        let inside = outwards.take_while(|frame| file(frame).1 != Author::Own || frame.label != until);
+        let lines = inside.filter(|frame| file(frame).1 == author);
+        let mut lines: Vec<_> =
+            lines.map(|it| format!("{}:{}", String::from_utf8_lossy(&file(it).0), it.line)).collect();
+        lines.dedup();
+        lines
     }
 
     /// Counts a request against the calling stack. Returns the numbers of its site and of the stack.

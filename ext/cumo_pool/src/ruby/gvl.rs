@@ -1,5 +1,6 @@
 //! Waiting without the global lock.
 
+use crate::vm::protected;
 use magnus::Error;
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -24,13 +25,4 @@ pub fn without<T>(work: impl FnOnce() -> T) -> Result<T, Error> {
             None => protected(|| unsafe { rb_sys::rb_thread_check_ints() })?,
         }
     }
-}
-
-/// Runs calls into Ruby that may raise, and returns the exception. `calls` owns nothing that needs a drop.
-pub fn protected(calls: impl FnOnce()) -> Result<(), Error> {
-    let with_value = || {
-        calls();
-        rb_sys::Qnil.into()
-    };
-    magnus::rb_sys::protect(with_value).map(drop)
 }

@@ -13,15 +13,6 @@ use rb_sys::VALUE;
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::null_mut;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-
-unsafe extern "C" {
-    /// Exported by every Ruby, but in its public headers only from 4.0.
-    fn ruby_thread_has_gvl_p() -> c_int;
-}
-
-/// Static destructors may still call, on a thread that Ruby has torn down.
-static RUBY_HAS_ENDED: AtomicBool = AtomicBool::new(false);
 
 // Made in advance, because making them calls methods.
 static DECOY: Lazy<RClass> = Lazy::new(|ruby| {
@@ -35,15 +26,6 @@ fn mask(ruby: &Ruby, admitted: Option<RClass>) -> RHash {
     let mask = ruby.hash_from_iter([(ruby.class_object(), ruby.sym_new("never"))].into_iter().chain(admitted));
     mask.freeze();
     mask
-}
-
-/// Ruby, if this thread may run it now.
-pub fn ruby_if_usable() -> Option<Ruby> {
-    // SAFETY: the first call works on any thread while Ruby lives, and vouches for the others.
-    unsafe {
-        let may_run = !RUBY_HAS_ENDED.load(Relaxed) && ruby_thread_has_gvl_p() != 0 && rb_sys::rb_during_gc() == 0;
-        may_run.then(|| Ruby::get_unchecked())
-    }
 }
 
 /// Whether [`hold`] can keep its decoy first: nothing is queued, and no other thread is likely to run
@@ -133,12 +115,6 @@ fn handle_interrupt(mask: RHash, mut block: &mut dyn FnMut()) -> Result<(), Erro
 }
 
 pub fn init(ruby: &Ruby) {
-    unsafe extern "C" fn note_end(_: *mut rb_sys::ruby_vm_t) {
-        RUBY_HAS_ENDED.store(true, Relaxed);
-    }
-
     Lazy::force(&HOLD_ALL, ruby);
     Lazy::force(&ADMIT_DECOY, ruby);
-    // SAFETY: this library is never unloaded.
-    unsafe { rb_sys::ruby_vm_at_exit(Some(note_end)) };
 }

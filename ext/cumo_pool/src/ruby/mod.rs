@@ -5,7 +5,6 @@ pub mod argument;
 pub mod error;
 pub mod gvl;
 pub mod interrupts;
-pub mod job;
 pub mod process;
 
 use magnus::{Error, RModule, Ruby};

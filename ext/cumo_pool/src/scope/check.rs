@@ -1,64 +1,156 @@
-//! `CUMO_MEMORY_POOL_SCOPE=check`: naming the lines whose arrays outlive their scope.
+//! `CUMO_MEMORY_POOL_SCOPE=check`: freeing nothing, and reporting what would have gone wrong.
+//!
+//! An array that is used after its scope would have freed it is a sure fault. One that is only still held may be
+//! used on another path, or never.
 
-use super::registry::ScopeId;
-use super::{heap, with_registry};
+use super::registry::{Registry, ScopeId, Ticket};
+use super::{ending, say};
+use crate::observe::{Marks, Sites};
+use crate::vm::watchlist::{self, Watcher};
+use crate::vm::{frames, stacks};
+use cumo_pool_core::base::fork::{self, PerProcess};
+use cumo_pool_core::base::sync::Mutex;
+use magnus::error::ErrorType;
 use magnus::prelude::*;
-use magnus::rb_sys::FromRawValue;
-use magnus::{Error, RString, Ruby, Value};
-use std::collections::BTreeSet;
-use std::sync::Arc;
+use magnus::{Error, RArray, RModule, RString, Ruby, Value, function};
+use rustc_hash::FxHashSet;
+use std::sync::OnceLock;
 
-/// Enough to get out of Cumo's own Ruby code.
-const FRAMES: usize = 32;
+const CURE: &str = "Return it from the block, list its holder in keep:, or pass it to CumoPool.keep";
 
-/// Files in which an array is made on someone else's behalf.
-const GO_BETWEENS: [&str; 6] =
-    ["<internal:", "/lib/cumo/", "/cumo/narray/", "/cumo.rb", "/lib/cumo_pool/", "/lib/cumo_pool.rb"];
+/// A place is the user's line, and up to so many of its callers inside the scope.
+const CALLERS: usize = 3;
 
-/// More than a collection uses of the stack before it scans it, and little of a fiber's.
-const STALE_STACK_BYTES: usize = 32 << 10;
+static MARKS: OnceLock<Marks> = OnceLock::new();
+static CHECKER: PerProcess<Mutex<Checker>> = PerProcess::empty();
 
-/// The file and line that are making an object. Call it with the GVL; it runs no Ruby code.
-#[cold]
-pub fn current_line() -> Arc<str> {
-    let (mut frames, mut lines) = ([0; FRAMES], [0; FRAMES]);
-    // SAFETY: both arrays have room.
-    let count = unsafe { rb_sys::rb_profile_frames(0, FRAMES as i32, frames.as_mut_ptr(), lines.as_mut_ptr()) };
-    let found = frames.into_iter().zip(lines).take(count as usize).find_map(|(frame, line)| {
-        // SAFETY: the frame is on this stack, and its path is copied before Ruby runs again.
-        let path = unsafe {
-            let path = RString::from_value(Value::from_raw(rb_sys::rb_profile_frame_path(frame)))?;
-            String::from_utf8_lossy(path.as_slice()).into_owned()
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Finding {
+    Used,
+    Held,
+    LeftEarly,
+}
+
+struct Checker {
+    sites: Sites,
+    scopes: u64,
+    said: FxHashSet<(Finding, String)>,
+    /// The stacks whose survivors have been looked for. A search takes as long as many collections.
+    searched: FxHashSet<u32>,
+}
+
+fn with_checker<T>(work: impl FnOnce(&mut Checker) -> T) -> T {
+    let sites = || Sites::new(MARKS.get().cloned().unwrap_or_default());
+    let fresh = || Checker { sites: sites(), scopes: 0, said: FxHashSet::default(), searched: FxHashSet::default() };
+    work(&mut CHECKER.get_or_init(|| Mutex::new(fresh())).lock())
+}
+
+impl Checker {
+    fn line(&self, stack: u32) -> String {
+        self.sites.lines(stack, b"scope").into_iter().next().unwrap_or_else(|| "an unknown line".into())
+    }
+
+    /// The start of a sentence about what this stack made.
+    fn subject(&self, stack: u32) -> String {
+        let callers: Vec<_> = self.sites.lines(stack, b"scope").into_iter().skip(1).take(CALLERS).collect();
+        let callers = if callers.is_empty() { String::new() } else { format!(" (called from {})", callers.join(", ")) };
+        format!("{}: an array or buffer from here{callers}", self.line(stack))
+    }
+
+    fn say_once(&mut self, finding: Finding, text: String) {
+        if self.said.insert((finding, text.clone())) {
+            say(format_args!("{text}"));
+        }
+    }
+}
+
+/// It runs no Ruby code and makes no Ruby object.
+pub fn current_stack(ruby: &Ruby) -> u32 {
+    with_checker(|checker| checker.sites.charge(Some(ruby), 0).1)
+}
+
+/// `exit` is how a scope that had something to free was left, unless it returned.
+pub fn count_scope(ruby: &Ruby, exit: Option<&Error>) {
+    let jump = exit.filter(|exit| matches!(exit.error_type(), ErrorType::Jump(_))).map(|_| current_stack(ruby));
+    with_checker(|checker| {
+        checker.scopes += 1;
+        if let Some(line) = jump.map(|stack| checker.line(stack)) {
+            let text = format!("{line}: this scope was left by return, break or throw, and so frees nothing. Use next");
+            checker.say_once(Finding::LeftEarly, text);
+        }
+    });
+}
+
+pub fn report_use(ruby: &Ruby, made: u32) {
+    let used = current_stack(ruby);
+    with_checker(|checker| {
+        let (subject, line) = (checker.subject(made), checker.line(used));
+        let text = format!("{subject} is USED at {line} after its scope, and would raise FreedError. {CURE}");
+        checker.say_once(Finding::Used, text);
+    });
+}
+
+/// Marks what the scope would free. What survives a full collection is then looked for from the program's variables.
+pub fn report_held(ruby: &Ruby, id: ScopeId) -> Result<(), Error> {
+    // An array from before any scope is known only by the scope whose state dropped it.
+    let here = current_stack(ruby);
+    let mut condemned: Vec<(Ticket, u32)> = Registry::with(|registry| {
+        let mut next = || {
+            let (key, _) = ending::next_doomed(registry, id)?;
+            let member = registry.members.note(key)?;
+            member.is_condemned = true;
+            Some((Ticket::new(key, member), *member.stack.get_or_insert(here)))
         };
-        (line > 0 && !GO_BETWEENS.iter().any(|part| path.contains(part))).then(|| format!("{path}:{line}"))
+        std::iter::from_fn(&mut next).collect()
     });
-    found.as_deref().unwrap_or("an unknown line").into()
-}
-
-/// A member that nothing spared and that survives a full collection is still referred to.
-pub fn report_escapes(ruby: &Ruby, scope: ScopeId) -> Result<(), Error> {
-    wipe_stack();
+    with_checker(|checker| condemned.retain(|(_, stack)| !checker.searched.contains(stack)));
+    if condemned.is_empty() {
+        return Ok(());
+    }
+    stacks::wipe();
     let _: Value = ruby.module_gc().funcall("start", ())?;
-    let mut lines = BTreeSet::new();
-    heap::while_still(|still| {
-        with_registry(|registry| {
-            let members = registry.members(scope).iter();
-            let escaped = members.filter(|member| member.tags.holds_memory() && still.is_alive(member.object));
-            lines.extend(escaped.filter_map(|member| member.line.clone()));
-            lines.retain(|line| registry.reported.insert(line.clone()));
-        })
+    let (survivors, mut stacks) = (ruby.ary_new(), Vec::new());
+    for (ticket, stack) in condemned.into_iter().rev() {
+        let survivor = watchlist::fetch(ruby, |still| {
+            Registry::with(|registry| registry.members.look(still, ticket.key).filter(|it| ticket.is_for(it.0))?.1)
+        });
+        survivor.map(|survivor| survivors.push(survivor).map(|()| stacks.push(stack))).transpose()?;
+    }
+    if stacks.is_empty() {
+        return Ok(());
+    }
+    let gem: RModule = ruby.class_object().const_get("CumoPool")?;
+    let holders: Vec<Option<String>> =
+        gem.const_get::<_, Value>("ScopeCheck")?.funcall("holders", (survivors, frames::bindings(ruby)?))?;
+    with_checker(|checker| {
+        checker.searched.extend(&stacks);
+        for (stack, holder) in stacks.into_iter().zip(holders).filter_map(|(stack, holder)| Some((stack, holder?))) {
+            let subject = checker.subject(stack);
+            let text = format!("{subject} is still held by {holder}. Its scope would free it. If it is needed: {CURE}");
+            checker.say_once(Finding::Held, text);
+        }
     });
-    lines.into_iter().try_for_each(|line| {
-        let text = format!(
-            "cumo_pool: {line}: an array or buffer made here is still referred to when its scope ends, and would be \
-             freed. Return it from the block, list its holder in keep:, or pass it to CumoPool.keep"
-        );
-        ruby.module_kernel().funcall::<_, _, Value>("warn", (text,)).map(drop)
-    })
+    Ok(())
 }
 
-/// The block's frames have left addresses below this one, which the GC would take for references.
-#[inline(never)]
-fn wipe_stack() {
-    std::hint::black_box(&mut [0u8; STALE_STACK_BYTES]);
+fn report_count() {
+    with_checker(|checker| {
+        let count = |wanted| checker.said.iter().filter(|(finding, _)| *finding == wanted).count();
+        let [used, held, left] = [Finding::Used, Finding::Held, Finding::LeftEarly].map(count);
+        let (scopes, plural) = (checker.scopes, if checker.scopes == 1 { "" } else { "s" });
+        if scopes > 0 || !fork::is_child() {
+            say(format_args!(
+                "checked {scopes} scope{plural}: {used} used after their scope, {held} still held, {left} left early"
+            ));
+        }
+    });
+}
+
+fn start(own: RArray, libraries: RArray, project: RString) -> Result<(), Error> {
+    Marks::from_ruby(own, libraries, project).map(|marks| _ = MARKS.set(marks))
+}
+
+pub fn init(native: RModule) -> Result<(), Error> {
+    native.define_singleton_method("check_start", function!(start, 3))?;
+    native.define_singleton_method("check_finish", function!(report_count, 0))
 }

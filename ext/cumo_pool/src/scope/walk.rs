@@ -1,75 +1,75 @@
 //! Finding the arrays and buffers that some objects reach. It calls no Ruby method and does not recurse,
 //! so neither an object's own `each` or `hash` nor the depth of a structure matters.
 
-use super::heap::StillHeap;
-use super::tags::DataType;
-use rb_sys::ruby_value_type::*;
-use rb_sys::{ID, VALUE, st_data_t, st_retval};
+use super::registry::Role;
+use crate::vm::objects::{Layout, Live, StillHeap};
+use crate::vm::types::DataType;
+use crate::vm::watchlist::Watchable;
 use rustc_hash::FxHashSet;
-use std::ffi::c_int;
 
-#[derive(Default)]
-struct Walk {
-    seen: FxHashSet<VALUE>,
-    pending: Vec<VALUE>,
-    found: Vec<usize>,
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// For sparing. It also enters native objects such as Queues, Enumerators and Threads, and their blocks.
+    All,
+    /// For freeing. It stays within plain objects and containers.
+    Owned,
 }
 
-/// The data pointers of the objects within reach of the live `roots` that some scope has adopted.
-pub fn adopted_from(still: &StillHeap, roots: impl IntoIterator<Item = VALUE>) -> Vec<usize> {
-    let mut walk = Walk::default();
-    roots.into_iter().for_each(|root| walk.meet(root));
+struct Walk<'heap> {
+    still: &'heap StillHeap<'heap>,
+    reach: Reach,
+    seen: FxHashSet<Live<'heap>>,
+    pending: Vec<Live<'heap>>,
+}
+
+pub fn reached<'heap>(
+    still: &'heap StillHeap,
+    roots: impl IntoIterator<Item = Live<'heap>>,
+    reach: Reach,
+) -> Vec<(Watchable<'heap>, Role)> {
+    let (mut walk, mut found) = (Walk { still, reach, seen: FxHashSet::default(), pending: Vec::new() }, Vec::new());
+    roots.into_iter().for_each(|root| walk.meet(root, false));
     while let Some(object) = walk.pending.pop() {
-        walk.enter(still, object);
+        found.extend(Watchable::from_live(object).and_then(|it| Some((it, Role::of(it.data_type)?))));
+        walk.enter(object);
     }
-    walk.found
+    found
 }
 
-impl Walk {
-    fn meet(&mut self, object: VALUE) {
-        // SAFETY: a live object refers to it.
-        let may_lead_on = !rb_sys::SPECIAL_CONST_P(object)
-            && unsafe {
-                match rb_sys::RB_BUILTIN_TYPE(object) {
-                    RUBY_T_OBJECT | RUBY_T_ARRAY | RUBY_T_HASH | RUBY_T_STRUCT => true,
-                    RUBY_T_DATA => rb_sys::rb_obj_is_proc(object) == rb_sys::Qfalse as VALUE,
-                    // A vocabulary's Strings need not all be remembered.
-                    RUBY_T_STRING | RUBY_T_FILE | RUBY_T_REGEXP | RUBY_T_MATCH => rb_sys::rb_ivar_count(object) > 0,
-                    _ => false,
-                }
-            };
+impl<'heap> Walk<'heap> {
+    /// A proc reaches every variable around it, and so often the whole program. It is entered only where it is
+    /// part of a native object, which has no other way to hold an array.
+    #[inline(always)]
+    fn meet(&mut self, object: Live<'heap>, is_in_native: bool) {
+        let may_lead_on = match object.layout() {
+            Layout::Closed => return,
+            Layout::Native(data_type) => is_in_native || data_type.name() != b"proc",
+            Layout::Plain | Layout::Hidden => true,
+        };
         if may_lead_on && self.seen.insert(object) {
             self.pending.push(object);
         }
     }
 
-    fn enter(&mut self, still: &StillHeap, object: VALUE) {
-        unsafe extern "C" fn meet_variable(_: ID, value: VALUE, walk: st_data_t) -> c_int {
-            // SAFETY: `walk` is `self` below, which is not used during the call.
-            unsafe { (*(walk as *mut Walk)).meet(value) };
-            st_retval::ST_CONTINUE as c_int
-        }
-
-        // SAFETY: the object is live and of the type matched, and nothing can change or move it meanwhile.
-        unsafe {
-            match rb_sys::RB_BUILTIN_TYPE(object) {
-                // The GC would mark all of an Array that this one was sliced from.
-                RUBY_T_ARRAY => {
-                    let elements = rb_sys::RARRAY_CONST_PTR(object);
-                    (0..rb_sys::RARRAY_LEN(object) as usize).for_each(|index| self.meet(*elements.add(index)));
-                }
-                RUBY_T_HASH | RUBY_T_STRUCT => still.each_reference(object, |reference| self.meet(reference)),
-                _ => {
-                    let data_type = DataType::of(object);
-                    if data_type.is_some_and(DataType::is_watched) {
-                        self.found.push(rb_sys::RTYPEDDATA_GET_DATA(object) as usize);
-                    }
-                    if data_type.is_some_and(DataType::is_container) {
-                        still.each_reference(object, |reference| self.meet(reference));
-                    }
-                }
+    fn enter(&mut self, object: Live<'heap>) {
+        let still = self.still;
+        match object.layout() {
+            Layout::Native(data_type) if is_container(data_type) => {
+                still.each_marked(object, |it| self.meet(it, false))
             }
-            rb_sys::rb_ivar_foreach(object, Some(meet_variable), std::ptr::from_mut(self) as st_data_t);
+            // The running fiber's stack has the scope's own temporaries.
+            Layout::Native(_) if still.is_running(object) => {}
+            Layout::Native(data_type) if !data_type.marks() || data_type.name() == b"VM" => {}
+            Layout::Native(_) | Layout::Hidden if self.reach == Reach::All => {
+                still.each_marked(object, |reference| self.meet(reference, true))
+            }
+            _ => still.each_content(object, |content| self.meet(content, false)),
         }
+        still.each_variable(object, |value| self.meet(value, false));
     }
+}
+
+/// Whether it keeps its contents natively: a view, a `Cumo::RObject`, or from Ruby 4.0 a Set.
+fn is_container(data_type: &DataType) -> bool {
+    data_type.marks() && (crate::cumo::is_array(data_type) || data_type.name() == b"set")
 }

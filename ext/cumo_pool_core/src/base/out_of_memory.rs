@@ -19,6 +19,7 @@ pub enum Refusal {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Cause {
     LiveData,
+    Stack,
     Fragmentation,
     OtherPool,
     Limit,
@@ -50,6 +51,8 @@ pub struct OutOfMemory {
     pub reserved: u64,
     /// The part of `reserved` that the pool holds but could not use for the request.
     pub idle: u64,
+    /// The part of `reserved` that nothing but the machine stack keeps from being collected.
+    pub held_by_stack: u64,
     /// The pool's `total_bytes`.
     pub total: u64,
     /// The address of the pool that was asked, to tell it from its neighbours.
@@ -59,11 +62,21 @@ pub struct OutOfMemory {
 
 impl OutOfMemory {
     pub fn new(requested: u64, refusal: Refusal, limit: u64, reserved: u64) -> Self {
-        Self { requested, refusal, limit, reserved, idle: 0, total: 0, pool: None, neighbours: Vec::new() }
+        Self {
+            requested,
+            refusal,
+            limit,
+            reserved,
+            idle: 0,
+            held_by_stack: 0,
+            total: 0,
+            pool: None,
+            neighbours: Vec::new(),
+        }
     }
 
     pub fn live(&self) -> u64 {
-        self.reserved.saturating_sub(self.all_idle())
+        self.reserved.saturating_sub(self.all_idle() + self.held_by_stack)
     }
 
     fn all_idle(&self) -> u64 {
@@ -80,6 +93,10 @@ impl OutOfMemory {
             Cause::Limit
         } else if matches!(self.refusal, Refusal::Taken { .. }) {
             Cause::TakenByOthers
+        } else if self.held_by_stack >= self.requested.min(self.live()).max(1)
+            && self.live().saturating_add(self.requested) <= self.limit
+        {
+            Cause::Stack
         } else if self.live().saturating_add(self.requested) > self.limit || self.all_idle() < self.limit / IDLE_DIVISOR
         {
             Cause::LiveData
@@ -107,6 +124,7 @@ impl fmt::Display for Neighbour {
 impl fmt::Display for OutOfMemory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [requested, limit, live, idle] = [self.requested, self.limit, self.live(), self.all_idle()].map(Human);
+        let stack = Human(self.held_by_stack);
         let idlest = self.neighbours.iter().max_by_key(|pool| pool.idle);
         write!(f, "out of memory to allocate {} bytes (total {} bytes): ", self.requested, self.total)?;
         match (self.cause(), self.refusal, idlest) {
@@ -125,6 +143,12 @@ impl fmt::Display for OutOfMemory {
                 "{pool}. That leaves no room for {requested} under the limit of {limit}, which the pools share. \
                  Free what is left in that pool, so that it can give the rest back, or make it smaller"
             )?,
+            (Cause::Stack, ..) => write!(
+                f,
+                "{stack} is held only by the stack, where this call or one that has ended left its address. Beside \
+                 that, {live} of the limit of {limit} is in use, and {requested} more does not fit. After rescuing this \
+                 error, make each try inside CumoPool.fits?, which leaves nothing behind"
+            )?,
             (Cause::Fragmentation, ..) => write!(
                 f,
                 "fragmentation. {live} of the limit of {limit} is live and {idle} is free, but in pieces smaller \
@@ -134,6 +158,9 @@ impl fmt::Display for OutOfMemory {
                 write!(f, "live data holds {live} of the limit of {limit}, and {requested} more does not fit")?;
                 if self.live().saturating_add(self.requested) <= self.limit && idle.0 > 0 {
                     write!(f, " in the {idle} of gaps between it")?;
+                }
+                if stack.0 >= self.limit / NAMED_DIVISOR {
+                    write!(f, "; another {stack} is held only by the stack")?;
                 }
                 let largest = self.neighbours.iter().max_by_key(|pool| pool.reserved);
                 if let Some(pool) = largest.filter(|pool| pool.reserved >= self.limit / NAMED_DIVISOR) {

@@ -6,10 +6,18 @@ use std::ffi::{CStr, CString, c_int, c_void};
 use std::io;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+/// `GLOB_DAT` and `JUMP_SLOT`. Any other kind of relocation is a pointer in the library's own data.
+const SLOT_RELOCATIONS: [u32; 2] = if cfg!(target_arch = "aarch64") { [1025, 1026] } else { [6, 7] };
+
 pub struct Library {
     /// From `dlopen`, and never closed.
     handle: *mut c_void,
     elf: DynamicLibrary<'static>,
+}
+
+pub fn page_size() -> usize {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
 /// Rises whenever a library is loaded.
@@ -81,6 +89,7 @@ impl Library {
         let tables = [self.elf.addend_relocs(), self.elf.plt_rela()];
         let relocations = tables.into_iter().flatten().flat_map(|table| table.entries());
         relocations
+            .filter(|entry| SLOT_RELOCATIONS.contains(&(entry.r_info as u32)))
             .filter(|entry| {
                 symbols
                     .resolve_name(entry.symbol_index() as usize, self.elf.string_table())
@@ -105,8 +114,7 @@ impl Library {
         // One Ractor must not protect the pages again while another is writing to them.
         static REBINDING: Mutex<()> = Mutex::new(());
         let _alone = REBINDING.lock();
-        // SAFETY: it has no preconditions.
-        let page = unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize;
+        let page = page_size();
         let relro = self.elf.library().program_headers().find(|header| header.header_type() == libc::PT_GNU_RELRO);
         // The loader protects only the whole pages up to the end of this range.
         let (start, end) = relro.map_or((0, 0), |header| {

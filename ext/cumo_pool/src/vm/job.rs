@@ -15,11 +15,11 @@ pub struct Job {
 /// Ruby tells jobs apart by their C function, so each job gets its own.
 macro_rules! job {
     (static $name:ident = $work:expr;) => {
-        static $name: $crate::ruby::job::Job = {
+        static $name: $crate::vm::job::Job = {
             extern "C" fn entry(_: *mut std::ffi::c_void) {
                 $name.run();
             }
-            $crate::ruby::job::Job::new($work, entry)
+            $crate::vm::job::Job::new($work, entry)
         };
     };
 }

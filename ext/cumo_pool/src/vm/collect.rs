@@ -1,0 +1,110 @@
+//! The ways to make Ruby collect, and what each one risks.
+
+use super::threads::has_ractors;
+use super::{Capability, fibers, malloc, protected, statistics};
+use cumo_pool_core::pacer::Collection;
+use magnus::prelude::*;
+use magnus::value::LazyId;
+use magnus::{Error, RHash, Ruby, Value, kwargs};
+
+static START: LazyId = LazyId::new("start");
+
+pub(super) fn init(ruby: &Ruby) {
+    LazyId::force(&START, ruby);
+}
+
+/// Tells Ruby that its objects hold `change` more bytes. It never collects, so the GC may call it.
+#[inline]
+pub fn report(change: isize) {
+    // SAFETY: it only adds to a counter.
+    unsafe { rb_sys::rb_gc_adjust_memory_usage(change as _) };
+}
+
+/// Has Ruby collect at its first chance, which is after `GC.enable` where the GC is disabled.
+pub fn when_enabled(ruby: &Ruby) {
+    report(statistics::malloc_limit(ruby) as isize + 1);
+}
+
+/// Ruby has no getter. Its switch shares a word with flags that a collection on another Ractor writes, so
+/// with Ractors this finds out by trying a minor collection.
+pub fn is_disabled(ruby: &Ruby) -> bool {
+    if has_ractors() {
+        let before = ruby.gc_count();
+        return Capability::Statistics.is_on() && by_malloc(ruby).is_ok() && ruby.gc_count() == before;
+    }
+    let disabled = ruby.gc_disable();
+    if !disabled {
+        ruby.gc_enable();
+    }
+    disabled
+}
+
+/// `GC.start`, which ignores Ruby's settings, runs the finalizers and checks for interrupts.
+pub fn by_method(ruby: &Ruby, collection: Collection) -> Result<(), Error> {
+    let options = kwargs!(ruby, "full_mark" => collection == Collection::Major);
+    ruby.module_gc().funcall::<_, _, Value>(*START, (options,)).map(drop)
+}
+
+/// Makes the one malloc in which Ruby checks its own limit.
+pub fn let_ruby_decide(_gvl: &Ruby) -> Result<(), Error> {
+    // SAFETY: the GVL is held, and neither call checks for interrupts.
+    protected(|| unsafe { rb_sys::ruby_xfree(rb_sys::ruby_xmalloc(1)) })
+}
+
+/// Before Ruby 3.4 this leaves Cumo's finalizers for later.
+pub fn full_without_interrupts(_gvl: &Ruby) -> Result<(), Error> {
+    // SAFETY: the GVL is held, and finalizers run with interrupts masked.
+    protected(|| unsafe { rb_sys::rb_gc() })
+}
+
+/// Collects in a postponed job, which would discard an interrupt. `GC.config` holds; call [`is_disabled`] first.
+pub fn in_job(ruby: &Ruby, collection: Collection) -> Result<(), Error> {
+    malloc::keep_freed_pages();
+    let by_methods = || fibers::uninterrupted(ruby, || within_settings(ruby, collection));
+    Capability::Pacing.is_on().then(by_methods).flatten().unwrap_or_else(|| by_public_calls(ruby, collection))
+}
+
+fn within_settings(ruby: &Ruby, collection: Collection) -> Result<(), Error> {
+    if collection == Collection::Major && allows_majors(ruby)? {
+        return by_method(ruby, collection);
+    }
+    // While under a fifth of its slots are free, Ruby makes every fourth collection major. From 3.4 it grows the
+    // heap only once objects fill it, which a program of large arrays never does. Our collections are not for slots.
+    let must_stay_minor =
+        cfg!(ruby_gte_3_4) && !has_ractors() && statistics::is_only_short_of_slots(ruby) && allows_majors(ruby)?;
+    if !must_stay_minor {
+        return by_method(ruby, Collection::Minor);
+    }
+    let allow = |allowed: bool| {
+        ruby.module_gc().funcall::<_, _, Value>("config", (kwargs!(ruby, "rgengc_allow_full_mark" => allowed),))
+    };
+    allow(false)?;
+    let collected = by_method(ruby, Collection::Minor);
+    allow(true).and(collected)
+}
+
+fn allows_majors(ruby: &Ruby) -> Result<bool, Error> {
+    let ask = || ruby.module_gc().funcall::<_, _, RHash>("config", ())?.lookup(ruby.sym_new("rgengc_allow_full_mark"));
+    if cfg!(ruby_gte_3_4) { ask() } else { Ok(true) }
+}
+
+fn by_public_calls(ruby: &Ruby, collection: Collection) -> Result<(), Error> {
+    if collection == Collection::Major || !Capability::Statistics.is_on() {
+        return full_without_interrupts(ruby);
+    }
+    by_malloc(ruby)?;
+    // Ruby sweeps lazily, and finishes before it switches the GC off.
+    if !has_ractors() {
+        is_disabled(ruby);
+    }
+    Ok(())
+}
+
+/// The C API has no minor collection, but a malloc over Ruby's limit starts one.
+fn by_malloc(ruby: &Ruby) -> Result<(), Error> {
+    let pretended = statistics::malloc_limit(ruby) as isize + 1;
+    report(pretended);
+    let collected = let_ruby_decide(ruby);
+    report(-pretended);
+    collected
+}

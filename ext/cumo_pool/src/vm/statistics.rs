@@ -1,0 +1,51 @@
+//! Reading the collector's counters. Nothing here calls a Ruby method, and each gives zero without its capability.
+
+use super::{Capability, Checked};
+use magnus::rb_sys::{AsRawValue, protect};
+use magnus::value::Lazy;
+use magnus::{Ruby, StaticSymbol};
+
+macro_rules! statistics {
+    ($($(#[$note:meta])* $visibility:vis $name:ident = $key:literal;)*) => {
+        $($(#[$note])* $visibility fn $name(ruby: &Ruby) -> u64 {
+            static KEY: Lazy<StaticSymbol> = Lazy::new(|ruby| ruby.sym_new($key));
+            if Capability::Statistics.is_on() { ruby.gc_stat(ruby.get_inner(&KEY)).unwrap_or(0) as u64 } else { 0 }
+        })*
+
+        /// Another collector, such as MMTk, has other keys.
+        pub(super) fn try_out(ruby: &Ruby) -> Checked {
+            let missing = [$($key),*].into_iter().find(|&key| ruby.gc_stat(key).is_err());
+            missing.map_or(Ok(()), |key| Err(format!("the collector is not Ruby's default: GC.stat has no {key}")))
+        }
+    };
+}
+
+statistics! {
+    pub minor_count = "minor_gc_count";
+    pub major_count = "major_gc_count";
+    pub slots = "heap_available_slots";
+    final_slots = "heap_final_slots";
+    /// Ruby collects when so many bytes have been allocated since it last did.
+    pub(super) malloc_limit = "malloc_increase_bytes_limit";
+    old_bytes = "oldmalloc_increase_bytes";
+    old_bytes_limit = "oldmalloc_increase_bytes_limit";
+    old_objects = "old_objects";
+    old_objects_limit = "old_objects_limit";
+    unprotected = "remembered_wb_unprotected_objects";
+    unprotected_limit = "remembered_wb_unprotected_objects_limit";
+}
+
+/// Whether dead objects are waiting for their finalizers, which free Cumo's arrays.
+pub fn is_finalizing(ruby: &Ruby) -> bool {
+    final_slots(ruby) > 0
+}
+
+/// Whether Ruby means its next collection to be major, for no other reason than that few slots are free.
+pub(super) fn is_only_short_of_slots(ruby: &Ruby) -> bool {
+    let (key, no_free) = (ruby.sym_new("need_major_by").as_raw(), ruby.sym_new("nofree").as_raw());
+    // SAFETY: the GVL is held.
+    protect(|| unsafe { rb_sys::rb_gc_latest_gc_info(key) }).is_ok_and(|reason| reason == no_free)
+        && old_bytes(ruby) <= old_bytes_limit(ruby)
+        && old_objects(ruby) <= old_objects_limit(ruby)
+        && unprotected(ruby) <= unprotected_limit(ruby)
+}
