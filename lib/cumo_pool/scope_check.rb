@@ -26,7 +26,8 @@ module CumoPool
 
     private
 
-    def own_bytes(object, _children) = (object in Buffer | ^@arrays) ? 1 : 0
+    # A buffer that the program has freed has none.
+    def own_bytes(object, children) = (object in ^@arrays) ? 1 : super
 
     def children_of(object)
       return super unless object in Array
