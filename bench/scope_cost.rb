@@ -9,14 +9,21 @@ require "tmpdir"
 # Each case does `count` units of work, and is reported as its excess over a baseline.
 module ScopeCost
   ARRAYS_IN_A_SCOPE = 20
-  TIMED_UNITS = 20_000
-  COUNTED_UNITS = 4000
   ROUNDS = 25
+  # Valgrind is slow, so it counts this share of a round.
+  COUNTED_SHARE = 5
+  VOCABULARY = 50_000
 
-  # The case, its baseline, and the target in nanoseconds.
-  ROWS = { "an empty scope" => [:empty_scopes, :empty_blocks, 1000],
-           "an array, over calling `free` by hand" => [:scoped_arrays, :arrays_freed_by_hand, 150],
-           "an array, with its `free`, over neither" => [:scoped_shells, :bare_shells, 150] }.freeze
+  Model = Struct.new(:weights, :vocabulary)
+
+  # The case, its baseline, and the units in a round.
+  ROWS = { "an empty scope" => [:empty_scopes, :empty_blocks, 20_000],
+           "an array, over calling `free` by hand" => [:scoped_arrays, :arrays_freed_by_hand, 20_000],
+           "an array, with its `free`, over neither" => [:scoped_shells, :bare_shells, 20_000],
+           "`keep:`, a model of 20 arrays" => [:kept_steps, :bare_steps, 1000],
+           "`keep:`, with a vocabulary of 50,000" => [:kept_steps_with_words, :bare_steps_with_words, 50],
+           "`state:`, a model of 20 arrays" => [:state_steps, :bare_steps, 1000],
+           "`state:`, with a vocabulary of 50,000" => [:state_steps_with_words, :bare_steps_with_words, 50] }.freeze
 
   class << self
     def empty_scopes(count) = count.times { CumoPool.scope { nil } }
@@ -25,42 +32,53 @@ module ScopeCost
     def arrays_freed_by_hand(count) = in_groups(count) { ARRAYS_IN_A_SCOPE.times { shell.allocate.free } }
     def scoped_shells(count) = in_groups(count) { CumoPool.scope { ARRAYS_IN_A_SCOPE.times { shell } } }
     def bare_shells(count) = in_groups(count) { ARRAYS_IN_A_SCOPE.times { shell } }
+    def bare_steps(count, model = plain_model) = count.times { step(model) }
+    def kept_steps(count, model = plain_model) = count.times { CumoPool.scope(keep: [model]) { step(model) } }
+    def state_steps(count, model = plain_model) = count.times { CumoPool.scope(state: [model]) { step(model) } }
+    def bare_steps_with_words(count) = bare_steps(count, model_with_words)
+    def kept_steps_with_words(count) = kept_steps(count, model_with_words)
+    def state_steps_with_words(count) = state_steps(count, model_with_words)
 
     def report
       require_relative "../test/support/child"
       @env = Object.new.extend(TestSupport::Child).child_env(cumo: true)
-      puts "| Ruby #{RUBY_VERSION} | ns | target | instructions |", "|---|---|---|---|"
-      ROWS.each do |title, (work, baseline, target)|
-        puts "| #{title} | #{child("nanoseconds", work, baseline)} | #{target} | #{instructions(work, baseline)} |"
-      end
+      puts "| Ruby #{RUBY_VERSION} | ns | instructions |", "|---|---|---|"
+      ROWS.each { |title, row| puts "| #{title} | #{child("nanoseconds", *row)} | #{instructions(*row)} |" }
     end
 
     # The best of many alternating rounds, as other processes only ever add time.
-    def nanoseconds(*cases)
-      work, baseline = Array.new(ROUNDS) { cases.map { time(_1) } }.transpose.map(&:min)
-      print((work - baseline) / TIMED_UNITS)
+    def nanoseconds(*cases, units)
+      work, baseline = Array.new(ROUNDS) { cases.map { time(_1, Integer(units)) } }.transpose.map(&:min)
+      print((work - baseline) / Integer(units))
     end
 
-    # Every case warms up, so that two processes differ only in the last call.
-    def once(name)
-      ROWS.each_value { |row| row.first(2).each { public_send(_1, COUNTED_UNITS) } }
+    # Both cases warm up, so that two processes differ only in the last call.
+    def once(name, *cases, units)
+      cases.each { public_send(_1, Integer(units)) }
       GC.start
       GC.disable
-      public_send(name, COUNTED_UNITS)
+      public_send(name, Integer(units))
       exit!(true)
     end
 
     private
+
+    def plain_model = @plain_model ||= Model.new(new_weights)
+    def model_with_words = @model_with_words ||= Model.new(new_weights, Array.new(VOCABULARY) { ["w#{_1}", _1] }.to_h)
+    def new_weights = Array.new(ARRAYS_IN_A_SCOPE) { shell.allocate }
+
+    # Replaces every weight, as an optimiser does.
+    def step(model) = model.weights.map! { shell.allocate }.size
 
     # An array that has no memory yet.
     def shell = Cumo::UInt8.new(1024)
     def in_groups(count, &) = (count / ARRAYS_IN_A_SCOPE).times(&)
     def now = Process.clock_gettime(Process::CLOCK_THREAD_CPUTIME_ID, :nanosecond)
 
-    def time(name)
+    def time(name, units)
       GC.start
       start = now
-      public_send(name, TIMED_UNITS)
+      public_send(name, units)
       now - start
     end
 
@@ -70,12 +88,13 @@ module ScopeCost
       Process.last_status.success? ? output : abort(output)
     end
 
-    def instructions(*cases)
+    def instructions(*cases, units)
+      units /= COUNTED_SHARE
       work, baseline = Dir.mktmpdir do |folder|
         wrapper = ["valgrind", "--tool=cachegrind", "--cache-sim=no", "--cachegrind-out-file=#{folder}/out"]
-        cases.map { Integer(child("once", _1, wrapper:)[/I\s+refs:\s+([\d,]+)/, 1].delete(",")) }
+        cases.map { Integer(child("once", _1, *cases, units, wrapper:)[/I\s+refs:\s+([\d,]+)/, 1].delete(",")) }
       end
-      (work - baseline) / COUNTED_UNITS
+      (work - baseline) / units
     rescue Errno::ENOENT
       "needs valgrind"
     end

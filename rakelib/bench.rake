@@ -14,6 +14,14 @@ namespace :bench do
     run.call("cumo_run") { Bench::CumoRun.new(arguments[:folder]).call }
   end
 
+  desc "Compare stock Cumo and the gem at the least limit at which stock finishes a program (needs a GPU)"
+  task :tight, [:folder] => :compile do |_task, arguments|
+    run.call("tight_run") { Bench::TightRun.new(arguments[:folder]).call }
+  end
+
+  desc "Time single Cumo calls on stock Cumo and with the gem (needs a GPU)"
+  task(calls: :compile) { run.call("calls_run") { Bench::CallsRun.new.call } }
+
   desc "Replay allocation loads through this pool, PyTorch, RMM, cudaMallocAsync and Cumo (needs a GPU)"
   task(peers: :compile) { run.call("peers_run") { Bench::PeersRun.new.call } }
 

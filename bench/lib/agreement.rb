@@ -8,16 +8,21 @@ module Bench
   class Agreement
     # Single-precision sums that are added up in another order differ by about this much.
     ROUNDING = 1e-4
+    # CuPy's kernels add up millions of elements in another order than Cumo's.
+    CUPY_ROUNDING = 1e-3
 
     def initialize(records)
+      in_cupy, records = records.partition { |record| record[:cupy] }
+      @cupy_results = in_cupy.filter_map { |record| record[:result] }
       @results = records.filter_map { |record| record[:result] }
       baseline = records.find { |record| record[:result] }&.fetch(:configuration)
       @repeatable = records.filter_map { |record| record[:result] if record[:configuration] == baseline }.uniq.one?
     end
 
-    def ok? = @results.empty? || deviation <= (@repeatable ? 0 : ROUNDING)
+    def ok? = @results.empty? || (deviation <= (@repeatable ? 0 : ROUNDING) && cupy_agrees?)
 
     def to_s
+      return "CuPy DIFFERS" unless @results.empty? || cupy_agrees?
       return "not compared" if @results.size < 2
       return "identical" if deviation.zero?
 
@@ -25,6 +30,8 @@ module Bench
     end
 
     private
+
+    def cupy_agrees? = @cupy_results.all? { |result| distance(@results.first, result) <= CUPY_ROUNDING }
 
     def deviation = @results.map { |result| distance(@results.first, result) }.max
 

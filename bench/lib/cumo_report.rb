@@ -2,6 +2,7 @@
 
 require_relative "agreement"
 require_relative "table"
+require_relative "timings"
 
 module Bench
   # The tables for the records of rake bench:cumo.
@@ -14,6 +15,7 @@ module Bench
     def initialize(records)
       @records = records
       @programs = records.group_by { |record| record[:work] }
+      @timings = @programs.transform_values { |runs| Timings.new(runs) }
       @configurations = records.filter_map { |record| record[:configuration] }.uniq
     end
 
@@ -23,15 +25,13 @@ module Bench
 
     def to_s
       ["Cumo #{version}. Seconds: median of #{run_counts} runs (fastest to slowest).", times,
+       *(["Speed-ups by the medians (least to most of single rounds).", speed_ups] if comparisons.any?),
        "Median time in Ruby's GC (minor + major collections), and the highest peak of reserved MiB.", costs,
        *latencies, *failures].join("\n\n")
     end
 
     # How many times faster than `baseline`; nil unless both ran.
-    def speed_up(program, configuration, baseline = "stock")
-      slow, fast = [baseline, configuration].map { |name| median(program, name, :seconds) }
-      slow / fast if slow && fast
-    end
+    def speed_up(program, configuration, baseline = "stock") = @timings[program].speed_up(configuration, baseline)
 
     def six = programs.select { |_, runs| runs.first[:group] == "six" && !runs.first[:missing] }.keys
 
@@ -44,42 +44,47 @@ module Bench
 
     private
 
-    def runs(program, configuration) = programs[program].select { |record| record[:configuration] == configuration }
+    def values(program, configuration, key) = @timings[program].values(configuration, key)
 
-    def values(program, configuration, key)
-      found = runs(program, configuration).map { |record| record[key] }
-      found.all? ? found : []
-    end
-
-    def median(program, configuration, key) = Bench.median(values(program, configuration, key))
+    def median(program, configuration, key) = @timings[program].median(configuration, key)
 
     def run_counts
       counts = programs.keys.product(configurations).map { |pair| values(*pair, :seconds).size }
       (counts - [0]).minmax.uniq.join(" to ")
     end
 
-    # Everything against the first configuration, and whatever is not built on stock against tuned stock too.
+    # The gem against all that is not built on it, and the rest against stock, or else the first configuration.
     def comparisons
       baseline = configurations.include?("stock") ? "stock" : configurations.first
-      against_tuned = configurations.include?("tuned") ? configurations - %w[stock tuned] : []
-      ((configurations - [baseline]).product([baseline]) + against_tuned.product(["tuned"])).uniq
+      ours = (configurations & ["gem"]).product(configurations - %w[gem scope])
+      pairs = ours + (configurations - [baseline]).product([baseline]) + [%w[scope tuned], %w[scope cupy]]
+      pairs.select { |pair| (pair - configurations).empty? }.uniq(&:sort)
     end
 
     def times
-      rows = programs.keys.map { |program| time_row(program) }
-      means = [mean_label, *configurations.map { nil }, *comparisons.map { |pair| Table.ratio(mean_speed_up(*pair)) }]
-      rows.insert(programs.keys.index(six.last) + 1, means) if six.any?
-      Table.render(["program", *configurations, *comparisons.map { |pair| pair.join(" vs ") }, "results"], rows)
+      rows = programs.map do |program, runs|
+        [program, *configurations.map { |name| time_cell(program, name) }, Agreement.new(runs)]
+      end
+      Table.render(["program", *configurations, "results"], rows)
     end
 
-    def time_row(program)
-      [program, *configurations.map { |name| time_cell(program, name) },
-       *comparisons.map { |pair| Table.ratio(speed_up(program, *pair)) }, Agreement.new(programs[program])]
+    def speed_ups
+      rows = @timings.map do |program, timings|
+        [program, *comparisons.map { |pair| Table.ratio_in(timings.speed_up(*pair), timings.speed_ups(*pair)) }]
+      end
+      rows.insert(programs.keys.index(six.last) + 1, [mean_label, *comparisons.map { mean_cell(_1) }]) if six.any?
+      Table.render(["program", *comparisons.map { |pair| pair.join(" vs ") }], rows)
+    end
+
+    def mean_cell(pair)
+      mean = mean_speed_up(*pair) or return
+      first, *rest = six.map { |program| @timings[program].speed_ups(*pair) }
+      Table.ratio_in(mean, first.zip(*rest).select(&:all?).map { |round| Bench.geometric_mean(round) })
     end
 
     def time_cell(program, configuration)
       seconds = values(program, configuration, :seconds)
-      return runs(program, configuration).empty? ? "not run" : "failed" if seconds.empty?
+      return @timings[program].runs(configuration).empty? ? "not run" : "failed" if seconds.empty?
 
       "#{Table.fixed(Bench.median(seconds), 3)} (#{seconds.minmax.map { |time| Table.fixed(time, 3) }.join("-")})"
     end
@@ -98,13 +103,24 @@ module Bench
     end
 
     def latencies
-      programs.keys.product(configurations).filter_map do |pair|
-        times = %i[median_latency tail_latency].filter_map { |key| median(*pair, key) }
-        next if times.empty?
-
-        middle, tail = times.map { |seconds| Table.fixed(seconds * 1e3, 2) }
-        "#{pair.join(" under ")}: requests took #{middle} ms at the median, and #{tail} ms at the 99th percentile."
+      rows = programs.keys.product(configurations).select { |pair| median(*pair, :tail_latency) }.map do |pair|
+        middle, tail = %i[median_latency tail_latency].map { |key| milliseconds(values(*pair, key)) }
+        [pair.join(" under "), middle, tail, failed_requests(*pair)]
       end
+      return [] if rows.empty?
+
+      ["Latency in ms: median of the runs (least to most).",
+       Table.render(["server", "median", "99th percentile", "failed requests"], rows)]
+    end
+
+    def milliseconds(seconds)
+      middle, *ends = [Bench.median(seconds), *seconds.minmax].map { |time| Table.fixed(time * 1e3, 2) }
+      "#{middle} (#{ends.join("-")})"
+    end
+
+    def failed_requests(*pair)
+      failed = values(*pair, :failed_requests)
+      "#{failed.sum} of #{values(*pair, :requests).sum}" if failed.any?
     end
 
     def failures

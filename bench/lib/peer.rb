@@ -21,9 +21,14 @@ module Bench
 
     def ruby_flags = managed? ? ["-rcumo/narray"] : []
 
+    # A variant may name the BENCH_BUILD of another release, to measure that release's pool.
+    def other_build = env["BENCH_BUILD"]&.then { |folder| File.expand_path("libbench_pool.so", folder) }
+
     # Its own library, once that is built and all that it needs is there; else raises Bench::Error.
     def path
-      Build.public_send(library).tap do |built|
+      (other_build || Build.public_send(library)).tap do |built|
+        raise Error, "#{built} does not exist" unless File.file?(built)
+
         managed? ? check_cumo : check_links(built)
       end
     end

@@ -31,10 +31,12 @@ module Bench
 
     def warm(load, peer) = median(runs(load, peer), :warm_ns)
 
+    def mean_lead = loads.keys.map { |load| lead(load) }.then { |leads| Bench.geometric_mean(leads) if leads.all? }
+
     private
 
     def replay_sections
-      ["Warm nanoseconds per allocate + free pair.", warm_times,
+      ["Warm nanoseconds per allocate + free pair: the median of the runs.", warm_times, *mean_of_each_run,
        "Cold nanoseconds per pair: the first pass, on an empty pool.",
        grid { |runs| Table.nanoseconds(median(runs, :cold_ns)) },
        "Peak bytes reserved over peak bytes live.", memory,
@@ -62,12 +64,20 @@ module Bench
       fastest / ours if fastest && ours
     end
 
+    # The pools of one run took their turns within seconds of each other.
+    def mean_of_each_run
+      means = loads.values.flatten.group_by { |record| record[:run] }.values.map { self.class.new(_1).mean_lead }
+      return unless means.size > 1 && means.all?
+
+      "Against the fastest peer of the same run, the geometric mean is " \
+        "#{Table.ratio_in(Bench.median(means), means)}: the median of #{means.size} interleaved runs (least to most)."
+    end
+
     def warm_times
       rows = loads.keys.map do |load|
         [load, *cells(load) { |runs| Table.nanoseconds(median(runs, :warm_ns)) }, Table.ratio(lead(load))]
       end
-      leads = loads.keys.map { |load| lead(load) }
-      rows << ["geometric mean", *peers.map { nil }, Table.ratio(Bench.geometric_mean(leads))] if leads.all?
+      rows << ["geometric mean", *peers.map { nil }, Table.ratio(mean_lead)] if mean_lead
       Table.render(header("vs fastest peer"), rows)
     end
 

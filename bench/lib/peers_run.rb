@@ -8,9 +8,11 @@ require_relative "peers_report"
 require_relative "results"
 
 module Bench
-  # rake bench:peers. Each pool in turn replays every load in a process of its own.
+  # rake bench:peers. In each run every pool takes a turn, and replays all loads in a new process.
+  # A pool's time can move twofold between processes, so no figure rests on one.
   class PeersRun
     HOST = File.join(__dir__, "replay_host.rb")
+    DEFAULT_RUNS = 5
     THREADS = [1, 8].freeze
     # A pool of managed memory stays far from what could hang a shared card.
     MOST_MANAGED_BYTES = 4 * GIB
@@ -19,20 +21,21 @@ module Bench
 
     # Builds in parallel. Gives each peer its library's path, or the Bench::Error that says why it is missing.
     def self.build(peers)
-      builds = peers.uniq(&:library).to_h do |peer|
-        [peer.library, Thread.new do
+      source = ->(peer) { peer.other_build || peer.library }
+      builds = peers.uniq(&source).to_h do |peer|
+        [source[peer], Thread.new do
           peer.path
         rescue Error => e
           e
         end]
       end
-      peers.to_h { |peer| [peer, builds[peer.library].value] }
+      peers.to_h { |peer| [peer, builds[source[peer]].value] }
     end
 
     def initialize
       @peers = Bench.choose("BENCH_PEERS", Peer.all)
       @recipes = Bench.choose("BENCH_LOADS", [*Load.recipes, Load::Recipe.new("threads")])
-      @runs = Bench.count_option("BENCH_RUNS", 1)
+      @runs = Bench.count_option("BENCH_RUNS", DEFAULT_RUNS)
       @harness = Build.harness
       @preloads = Build.preloads
       @libraries = self.class.build(@peers)
@@ -44,7 +47,10 @@ module Bench
       Dir.mktmpdir("bench") do |folder|
         @answers = File.join(folder, "answers")
         jobs = @recipes.flat_map { |recipe| jobs_for(recipe, folder) }
-        @runs.times { |run| @peers.rotate(run).each { |peer| take_turn(peer, jobs) } }
+        @runs.times do |run|
+          turns = jobs.map { |job| Job.new(job.argument, job.record.merge(run:)) }
+          @peers.rotate(run).each { |peer| take_turn(peer, turns) }
+        end
       end
       report = PeersReport.new(@results.records)
       Bench.say "\n#{report}\n\nRaw results: #{@results.path}"

@@ -33,7 +33,8 @@ module Bench
         "count-reads" => ["host_reads.rb", { READ: "count" }],
         "array-reads" => ["host_reads.rb", { READ: "array" }],
         "training" => ["training.rb", {}],
-        "server" => ["server.rb", { THREADS: 4 }, 1_000_000] }.map { |name, details| ours(name, "own", *details) }
+        "server" => ["server.rb", { THREADS: 4 }, 1_000_000],
+        "decoding" => ["decoding.rb", { THREADS: 4 }] }.map { |name, details| ours(name, "own", *details) }
     end
 
     def self.transfers
@@ -51,8 +52,12 @@ module Bench
     def scoped_methods
       { "kmeans_bench.rb" => %w[assign labels_from update_gather inertia], "ising_bench.rb" => %w[half_step energy],
         "particle_bench.rb" => %w[step], "transformer_bench.rb" => %w[block layernorm softmax_rows gelu],
-        "accumulate.rb" => %w[accumulate], "server.rb" => %w[respond] }.fetch(File.basename(path), [])
+        "accumulate.rb" => %w[accumulate], "training.rb" => %w[step layer], "server.rb" => %w[respond],
+        "decoding.rb" => %w[layer] }.fetch(File.basename(path), [])
     end
+
+    # Where the same program is written for CuPy, if it is.
+    def in_cupy = "#{path.delete_suffix(".rb")}.py"
 
     def missing
       return "give the folder of Cumo's benchmarks: rake bench:cumo[FOLDER]" unless path

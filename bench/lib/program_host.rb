@@ -47,21 +47,24 @@ before = readings.call
 load program
 measured = readings.call.to_h { |key, value| [key, value - before[key]] }
 
-stats = CumoPool.stats if defined?(CumoPool) && CumoPool.respond_to?(:attached?) && CumoPool.attached?
+require_relative "loaded"
+stats = CumoPool.stats if Bench::Loaded.gem?
 
 require "fiddle"
 require "json"
 outside_the_gem = Fiddle::Function.new(Fiddle::Handle::DEFAULT["meter_peak_bytes"], [], Fiddle::TYPE_SIZE_T).call
 measured[:peak_bytes] = outside_the_gem + (stats ? stats.fetch(:peak_reserved_bytes) : 0)
 
-if defined?(LATENCIES)
+if defined?(LATENCIES) && LATENCIES.any?
   sorted = LATENCIES.sort
   measured.update(median_latency: sorted[sorted.size / 2], tail_latency: sorted[sorted.size * 99 / 100])
 end
+
+measured.update(requests: SERVED.size, failed_requests: SERVED.count(false)) if defined?(SERVED)
 
 if keep_last_block
   # Magnitudes, so that nothing cancels; the second sum also notices values that change places.
   values = last_block.to_binary.unpack("f*")
   puts "checksum : #{values.sum(&:abs)} #{values.each_with_index.sum { |value, index| value.abs * index }}"
 end
-File.write("measured.json", JSON.generate(measured.merge(stats:, cumo: Cumo::VERSION)))
+File.write("measured.json", JSON.generate(measured.merge(stats:, **Bench::Loaded.versions)))

@@ -1,5 +1,6 @@
 # frozen_string_literal: true
 
+require_relative "calls_report"
 require_relative "chart"
 require_relative "core_report"
 require_relative "cumo_report"
@@ -9,8 +10,8 @@ require_relative "results"
 module Bench
   # rake bench:chart. Turns raw results into tables.md, cumo.svg and peers.svg in BENCH_OUT.
   class Publication
-    REPORTS = { "cumo" => CumoReport, "peers" => PeersReport, "core" => CoreReport }.freeze
-    TITLES = { "gem" => "cumo_pool", "tuned" => "stock Cumo, GC variables tuned" }.freeze
+    REPORTS = { "cumo" => CumoReport, "calls" => CallsReport, "peers" => PeersReport, "core" => CoreReport }.freeze
+    TITLES = { "gem" => "cumo_pool", "tuned" => "stock Cumo, GC variables tuned", "cupy" => "CuPy" }.freeze
 
     # Each source is a results file or a folder of them.
     def initialize(sources)
@@ -24,7 +25,9 @@ module Bench
     end
 
     def call
-      tables = @parts.map { |kind, report, machines| "## rake bench:#{kind}\n\n#{machines.join("\n")}\n\n#{report}\n" }
+      tables = @parts.map do |kind, report, machines|
+        "## rake bench:#{kind}\n\n#{machines.join("\n")}\n\n#{kind == "calls" ? report.in_full : report}\n"
+      end
       Bench.say tables.join("\n")
       write("tables.md", tables.join("\n"))
       @parts.each do |kind, report|

@@ -40,8 +40,10 @@ module Bench
       FileUtils.mkdir_p(self.class.folder)
     end
 
-    def <<(record)
-      records << record
+    def <<(record) = concat([record])
+
+    def concat(more)
+      records.concat(more)
       File.write("#{path}.part", JSON.generate(@header.merge(records:)))
       File.rename("#{path}.part", path)
       self

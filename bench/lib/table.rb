@@ -27,6 +27,12 @@ module Bench
 
     def ratio(value) = value && "#{fixed(value, value < 10 ? 2 : 1)}×"
 
+    # With the least and the most of `spread`, where those differ.
+    def ratio_in(value, spread)
+      ends = spread.minmax.compact.map { |other| ratio(other).chop }.uniq
+      ends.size == 2 ? "#{ratio(value)} (#{ends.join("-")})" : ratio(value)
+    end
+
     def nanoseconds(value) = value && value < 100 ? fixed(value, 1) : whole(value)
 
     def mib(bytes) = bytes && whole(bytes.fdiv(MIB))

@@ -11,6 +11,10 @@ module Bench
 
     module_function
 
+    def python = Bench.option("PYTHON") || "python3"
+
+    def cupy = defined?(@cupy) ? @cupy : @cupy = package("cupy")
+
     def torch = folder("BENCH_TORCH") { package("torch") }
 
     def rmm = folder("BENCH_RMM") { package("librmm") }
@@ -34,8 +38,8 @@ module Bench
     end
 
     def package(name)
-      python = Child.new(Bench.option("PYTHON") || "python3", "-c", FIND_PACKAGE, name)
-      python.output.strip unless python.failure
+      search = Child.new(python, "-c", FIND_PACKAGE, name)
+      search.output.strip unless search.failure
     end
   end
 end

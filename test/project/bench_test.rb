@@ -2,7 +2,7 @@
 
 require "minitest/autorun"
 require "tmpdir"
-%w[configuration limit load publication].each { |name| require_relative "../../bench/lib/#{name}" }
+%w[call configuration limit load publication tight_run].each { |name| require_relative "../../bench/lib/#{name}" }
 
 # The parts of bench/ that decide what a published figure means. Nothing here is timed.
 class BenchTest < Minitest::Test
@@ -79,6 +79,88 @@ class BenchTest < Minitest::Test
     assert_match(/\| +50\.0 \| +400 \| +900 \| missing \| +8\.00× \|/, Bench::PeersReport.new(records).to_s)
   end
 
+  def test_another_build_replaces_ours_and_must_be_the_one_that_attaches
+    Dir.mktmpdir do |folder|
+      File.write("#{folder}/cumo_pool.rb", "")
+      old, plain = Bench::Configuration.variants("old: -I #{folder}; plain: no-gem")
+      ours = File.join(Bench::ROOT, "lib/cumo_pool/3.4/cumo_pool.so")
+
+      assert_equal ["-I#{folder}", "-rcumo/narray", "-rcumo_pool"], old.ruby_flags
+      assert_nil old.objection("#{File.realpath(folder)}/cumo_pool/3.4/cumo_pool.so")
+      assert_match(/not the build in/, old.objection(ours))
+      assert_match(/did not attach/, old.objection(nil))
+      assert_match(/not stock/, plain.objection(ours))
+    end
+  end
+
+  def test_cupy_may_round_differently_but_does_not_loosen_the_others
+    cupy = ->(answer) { { configuration: "cupy", cupy: "14", result: { numbers: [answer], files: {} } } }
+
+    assert_predicate agreement(%w[1.0], %w[1.0], cupy["1.0002"]), :ok?
+    refute_predicate agreement(%w[1.0], %w[1.0], cupy["1.1"]), :ok?
+    refute_predicate agreement(%w[1.0], %w[1.0002], cupy["1.0002"]), :ok?
+  end
+
+  def test_the_gem_is_compared_with_tuned_stock_and_variants_with_a_range
+    report = Bench::CumoReport.new(runs("a", "stock", 8, 8, 12) + runs("a", "tuned", 3, 3, 3) +
+                                   runs("a", "gem", 2, 2, 2) + runs("a", "old", 1, 2, 4))
+
+    assert_match(/gem vs stock \| +gem vs tuned \| +gem vs old /, report.to_s)
+    assert_match(/\| +4\.00× \(4\.00-6\.00\) \| +1\.50× \| +1\.00× \(0\.50-2\.00\) \|/, report.to_s)
+  end
+
+  def test_a_server_that_lost_requests_has_no_speed_up
+    served = { requests: 8, median_latency: 0.001, tail_latency: 0.03 }
+    records = (runs("a", "stock", 2, 2) + runs("a", "gem", 1, 1)).map { _1.merge(served, failed_requests: 0) }
+    records.last[:failed_requests] = 3
+    report = Bench::CumoReport.new(records)
+
+    assert_nil report.speed_up("a", "gem")
+    assert_match(/a under gem .* 30\.00 .* 3 of 16 \|/, report.to_s)
+  end
+
+  def test_the_least_limit_is_found_in_few_tries
+    [1, 256, 257, 530, 8192].zip([16, 256, 272, 544, 8192]) do |needed, expected|
+      tries = 0
+      least = Bench::TightRun.least_limit(8 << 30) { |limit| (tries += 1) && limit >= needed << 20 }
+
+      assert_equal expected << 20, least
+      assert_operator tries, :<=, 14
+    end
+    assert_nil Bench::TightRun.least_limit(100 << 20) { false }
+  end
+
+  def test_there_are_fifty_kinds_of_call_each_at_three_sizes
+    kinds = Bench::Calls.all.group_by(&:name)
+
+    assert_operator kinds.size, :>=, 50
+    assert_operator kinds.values.map { |calls| calls.uniq(&:bytes).size }.min, :>=, 3
+    assert_equal Bench::Calls.all.size, Bench::Calls.all.uniq(&:id).size
+  end
+
+  def test_the_worst_call_comes_first_and_small_reads_are_listed_again
+    calls = { "add" => ["arithmetic", 256, 2], "to_a small" => ["reads", 512, 1], "any" => ["masks", 256, 8],
+              "to_a large" => ["reads", 1024, 3] }
+    records = calls.flat_map do |work, (group, bytes, time)|
+      (runs(work, "stock", 4) + runs(work, "gem", time)).map { _1.merge(group:, bytes:) }
+    end
+    text = Bench::CallsReport.new(records).to_s
+
+    assert_equal ["any", "to_a large", "add", "to_a small", "to_a small"], text.scan(/^\| (.+?) +\|.*×/).flatten
+    assert_includes text, "least 0.50×"
+  end
+
+  def test_peers_are_also_compared_within_each_run
+    records = { "gem" => [50, 100, 50], "torch" => [400, 400, 300] }.flat_map do |peer, times|
+      times.each_with_index.map do |warm_ns, run|
+        { work: "load", peak_bytes: 1, reserved_bytes: 1, status: "ok", cold_ns: 1, peer:, ours: peer == "gem",
+          warm_ns:, run: }
+      end
+    end
+
+    assert_includes Bench::PeersReport.new(records).to_s, "6.00× (4.00-8.00): the median of 3 interleaved runs"
+  end
+
   def test_the_newest_file_wins_a_whole_program
     Dir.mktmpdir do |folder|
       files = { 2 => runs("a", "gem", 5), 1 => runs("a", "stock", 1) + runs("b", "stock", 2) }.map do |started, records|
@@ -100,9 +182,9 @@ class BenchTest < Minitest::Test
 
   def runs(work, configuration, *times) = times.map { |seconds| { work:, group: "six", configuration:, seconds: } }
 
-  def agreement(stock, gem)
+  def agreement(stock, gem, *others)
     Bench::Agreement.new({ "stock" => stock, "gem" => gem }.flat_map do |configuration, answers|
       answers.map { |answer| { configuration:, result: { numbers: [answer], files: {} } } }
-    end)
+    end + others)
   end
 end
