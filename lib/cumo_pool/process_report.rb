@@ -55,15 +55,17 @@ module CumoPool
       @profiler = Profiler.start
     end
 
-    # +error+ is what ended the program. A child that allocated nothing leaves no page.
+    # +error+ is what ended the program. A child that allocated nothing leaves no page. The block prints
+    # the profile, and the holders are then printed after it.
     def finish(error)
       reporting do
         profile = @profiler.finish
         @profiler = nil
         next if @child && profile.allocations.zero?
 
-        yield profile if block_given? && !@child
-        write(profile, ending(error))
+        printing = block_given? && !@child
+        yield profile if printing
+        write(profile, ending(error), printing:)
       end
     end
 
@@ -90,8 +92,9 @@ module CumoPool
       say("cumo_pool: could not finish the report: #{e.message}\n")
     end
 
-    def write(profile, ending)
-      holders = holders_for(profile)
+    def write(profile, ending, printing: false)
+      holders = holders_for(profile, printing ? profile.lines : profile.growing)
+      say("\nWhat holds it:\n#{ProfileText.holders(holders).map { "  #{_1}\n" }.join}") if printing && holders.any?
       path = @child ? Family.own_name(@path) : @path
       # Only now: json loaded earlier would pin its version before the program's Bundler chose one.
       require_relative "report"
@@ -99,9 +102,9 @@ module CumoPool
       say("\nWrote #{Text.printable(path)}\n")
     end
 
-    # Walking the heap is worth its time only if something has leaked, and never worth the page.
-    def holders_for(profile)
-      profile.growing.any? { _1.referenced_bytes.positive? } ? CumoPool.holders : []
+    # Walking the heap is worth its time only if the +lines+ of interest still hold something, and never worth the page.
+    def holders_for(profile, lines)
+      lines.any? { _1.referenced_bytes.positive? } ? CumoPool.holders(profile) : []
     rescue StandardError => e
       say("cumo_pool: the report has no holders: #{e.message}\n")
       []

@@ -26,9 +26,10 @@ module CumoPool
     def initialize(recording, value)
       frames = recording.fetch(:frames, []).map { Frame.new(*_1) }
       found = recording.fetch(:lines)
-      @recording = recording.except(:lines, :frames).merge(survival: found.to_h { _1.values_at(:site, :survival) })
+      by_site = %i[survival growing_sizes].to_h { |key| [key, found.to_h { _1.values_at(:site, key) }] }
+      @recording = recording.except(:lines, :frames).merge(by_site)
       @value = value
-      @lines = found.map { line(frames, **_1) }.sort_by { rank(_1) }.freeze
+      @lines = found.map { line(frames, **_1.except(:growing_sizes)) }.sort_by { rank(_1) }.freeze
     end
 
     def allocations = recording[:allocations]

@@ -9,6 +9,9 @@ module CumoPool
     # The library's lines beneath one of the user's. The page has more.
     LIBRARY_LINES = 3
 
+    # Past this many a list is no longer read.
+    HOLDERS = 6
+
     NOTHING = "Nothing was allocated from the pool."
     KEY = "Referenced memory was still in use at the end. Garbage"
 
@@ -30,6 +33,13 @@ module CumoPool
                 [*figures(profile), "", profile.lines.size > top ? "all #{profile.lines.size} lines" : "total"]]
         rows.each { _1.delete_at(-2) } if profile.growing.empty?
         "#{Text.table(rows, right: (0...(rows.first.size - 1)).to_a)}#{key(profile)}\n#{verdict(profile)}\n"
+      end
+
+      # A line for each of the first holders, and one for the rest.
+      def holders(holders)
+        rest = holders.drop(HOLDERS)
+        [*holders.first(HOLDERS).map { Text.printable(_1.to_s) },
+         *("and #{Text.count(rest.size)} more, with #{Text.bytes(rest.sum(&:bytes))}" if rest.any?)]
       end
 
       private

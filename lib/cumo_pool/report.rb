@@ -11,9 +11,6 @@ module CumoPool
     STYLES = %w[uplot/uPlot.min.css page.css].freeze
     SCRIPTS = %w[uplot/uPlot.iife.min.js common.js tables.js growth.js lines.js timeline.js map.js].freeze
 
-    # Past this many a list is no longer read.
-    MAX_HOLDERS = 6
-
     def self.of_replay(replay, title)
       kind = replay.to_h[:format] == "log" ? "log" : "table of lifetimes"
       new(replay.recording.merge(title:, subtitle: "A #{kind}, replayed on a simulated card",
@@ -22,11 +19,11 @@ module CumoPool
 
     def self.of_run(profile, title, ending: nil, holders: [])
       notices = profile.allocations.zero? ? ["The program allocated nothing from the pool."] : []
-      new(profile.recording.except(:survival).merge(
+      new(profile.recording.except(:survival, :growing_sizes).merge(
             LineData.new(profile).to_h,
             { title:, subtitle: "Ran for #{Text.duration(profile.seconds)} on Ruby #{RUBY_VERSION}", alarm: ending,
               verdict: (profile.verdict if notices.empty?), notices:,
-              holders: holders.first(MAX_HOLDERS).map { Text.printable(_1.to_s) } }
+              holders: ProfileText.holders(holders) }
           ))
     end
 

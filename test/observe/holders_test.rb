@@ -47,11 +47,52 @@ class HoldersTest < CumoPoolTest
   end
 
   def test_a_long_chain_folds_into_one_path
-    expected = ["$list → Node → … → Node → data → 19,999 × Buffer[1 B], 19.5 KiB",
-                "$list → Node → data → 1 × Buffer[1 B], 1 B"]
-    assert_equal expected, holders(<<~RUBY)
+    assert_equal ["$list → Node → … → Node → data → 20,000 × Buffer[1 B], 19.5 KiB"], holders(<<~RUBY)
       Node = Struct.new(:data, :rest)
       $list = 20_000.times.reduce(nil) { |rest, _| Node.new(CumoPool.allocate(1), rest) }
+    RUBY
+  end
+
+  def test_a_graph_of_many_classes_is_one_holder
+    expected = ["$losses → Array → Variable → … → 330 × Buffer[1 KiB], 330 KiB",
+                "$weights → 1 × Buffer[200 KiB], 200 KiB"]
+    assert_equal expected, holders(<<~RUBY)
+      Variable = Struct.new(:data, :creator)
+      functions = %w[Add Mul Exp Log Dot Sum Max Neg].map { Object.const_set(_1, Struct.new(:inputs, :saved)) }
+      $weights = CumoPool.allocate(200 * KIB)
+      $losses = Array.new(10) do |step|
+        (functions.rotate(step) * 2).reduce(Variable.new(CumoPool.allocate(KIB))) do |input, function|
+          Variable.new(CumoPool.allocate(KIB), function.new([input], CumoPool.allocate(KIB)))
+        end
+      end
+    RUBY
+  end
+
+  def test_so_is_one_whose_nodes_all_differ_in_class_but_not_what_lies_beside_it
+    expected = ["$run → Run → history → Array → … → 80 × Buffer[1 KiB], 80 KiB",
+                "$run → Run → weights → 1 × Buffer[50 KiB], 50 KiB"]
+    assert_equal expected, holders(<<~RUBY)
+      Run = Struct.new(:history, :weights)
+      nodes = %w[Add Mul Exp Log Dot Sum Max Neg].map { Object.const_set(_1, Struct.new(:input, :value)) }
+      graphs = ->(step) { nodes.rotate(step).reduce(nil) { |input, node| node.new(input, CumoPool.allocate(KIB)) } }
+      $run = Run.new(Array.new(10, &graphs), CumoPool.allocate(50 * KIB))
+    RUBY
+  end
+
+  def test_a_view_that_pins_a_large_base_is_shown_as_that
+    expected = ["$heads → Array → a view → 3 × UInt8[8192], 24 KiB, pinned by views of 64 B",
+                "$whole → a view → 1 × UInt8[4096], 4 KiB"]
+    assert_equal expected, holders(<<~RUBY)
+      $heads = Array.new(3) { cumo_array(8 * KIB)[0...16] }
+      $heads << $heads.last[0..]
+      $whole = cumo_array(4 * KIB)[0..]
+    RUBY
+  end
+
+  def test_a_base_that_is_held_anyway_is_not_charged_to_its_view
+    assert_equal ["$far → Array → Array → 1 × UInt8[8192], 8 KiB"], holders(<<~RUBY)
+      $far = [[cumo_array(8 * KIB)]]
+      $head = $far[0][0][0...16]
     RUBY
   end
 

@@ -63,9 +63,9 @@ module LeakHunt
   def test_holders_names_the_variable_that_keeps_each_loss
     weights, graphs, *rest = train.stdout.lines(chomp: true)
     assert_equal "MODEL → TinyGrad::Model → @weights → Array → 2 × SFloat[4194304], 32 MiB", weights
-    assert_equal "losses → Array → TinyGrad::Variable → … → TinyGrad::Variable → @data → 500 × SFloat[4096], 7.81 MiB",
-                 graphs
-    assert_empty rest.grep(/MiB/).grep_v(/\Alosses /)
+    assert_match(/\Alosses → Array → TinyGrad::Variable → … → 600 × SFloat\[4096\] \+ 100 × SFloat\[1?\], 9\.38 MiB\z/,
+                 graphs)
+    assert_empty rest.grep(/MiB|\Alosses /)
   end
 
   def test_the_mended_loop_is_not_called_a_leak

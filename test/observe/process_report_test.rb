@@ -19,7 +19,7 @@ class ProcessReportTest < CumoPoolTest
     assert_equal [3, "\nWrote #{path("page.html")}\n"], [result.status.exitstatus, result.stderr]
     page = page_data("page.html")
     assert_match(/app\.rb:1 keeps growing, .* still holds 50 KiB\.\z/, page["verdict"])
-    assert_equal ["$kept → Array → 50 × Buffer[1 KiB], 50 KiB"], page["holders"]
+    assert_equal ["$kept → Array → 50 × Buffer[1 KiB], 50 KiB, growing"], page["holders"]
   end
 
   def test_a_failed_search_for_holders_does_not_cost_the_page

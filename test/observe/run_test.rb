@@ -28,6 +28,33 @@ class RunTest < CumoPoolTest
     assert_equal "The program ended with RuntimeError: boom", page_data("out.html")["alarm"].lines.first.strip
   end
 
+  def printed_holders(program)
+    write("app.rb", program)
+    stderr = cumo_pool("run", "--report", "out.html", "app.rb").stderr.force_encoding(Encoding::UTF_8)
+    stderr[/^What holds it:\n((?:  .*\n)+)/, 1].to_s.lines.map(&:strip)
+  end
+
+  def test_the_holders_are_printed_and_growing_ones_come_first
+    expected = ["$log → Array → 60 × Buffer[1 KiB], 60 KiB, growing", "$table → 1 × Buffer[1 MiB], 1 MiB",
+                "$weights → Array → 100 × Buffer[1 KiB], 100 KiB"]
+    assert_equal expected, printed_holders(<<~RUBY)
+      $table = CumoPool.allocate(1 << 20)
+      $weights = Array.new(100) { CumoPool.allocate(1024) }
+      $log = []
+      600.times do |step|
+        CumoPool.allocate(8).free
+        $log << CumoPool.allocate(1024) if step % 10 == 0
+      end
+    RUBY
+    assert_equal expected, page_data("out.html")["holders"]
+  end
+
+  def test_the_holders_are_printed_with_no_leak_too_and_counted_past_six
+    assert_equal ["$a → 1 × Buffer[8 B], 8 B"], printed_holders("$a = CumoPool.allocate(8)")
+    eight = (1..8).map { "$a#{_1} = CumoPool.allocate(#{_1})\n" }.join
+    assert_equal "and 2 more, with 3 B", printed_holders(eight).last
+  end
+
   def test_accented_names_in_the_c_locale
     Dir.mkdir(path("dé"))
     write("dé/é.rb", "$kept = CumoPool.allocate(5)")

@@ -2,8 +2,13 @@
 
 module CumoPool
   # Puts into words the paths that a search found. Only objects on the way to an array are named, each
-  # once. Where a path comes back to a class, as in a linked list or a graph, "…" stands for the way between.
+  # once. Where a path repeats itself, as in a linked list or a graph, "…" stands for the way between.
   class HolderPaths
+    FOLD = "…"
+    VIEW = ["a view"].freeze
+    # A path repeats itself when it meets a class again, or a variable's name after this many of it.
+    SAME_NAMES = 2
+    # Containers, which have no names, nest a few deep in any program.
     MAX_NESTING = 4
     CLASS = Kernel.instance_method(:class)
 
@@ -12,7 +17,10 @@ module CumoPool
       HolderRoots::MODULE_NAME.bind_call(type) || "an anonymous class"
     end
 
+    def self.array_class = defined?(::Cumo::NArray) ? ::Cumo::NArray : Class.new
+
     def initialize(objects, parents)
+      @arrays = self.class.array_class
       @objects = objects
       @parents = parents
       # By index: the steps that lead to the object, and the last real object among them.
@@ -29,7 +37,7 @@ module CumoPool
         at = @parents[at]
       end
       unknown.reverse_each { @trails[_1] = trail(@objects[_1], @parents[_1]) }
-      @trails[index].first.flatten
+      @trails[index].first
     end
 
     private
@@ -54,16 +62,23 @@ module CumoPool
         [(holder in Module) && steps.one? ? [[name]] : [*steps, [name]], nil]
       else
         step = [self.class.class_name(parent), *names(parent)[object]]
-        [fold(steps, step), parent]
+        [step.one? && (parent in ^@arrays) ? [*steps, VIEW] : fold(steps, step), parent]
       end
     end
 
-    # Containers, which have no names, nest a few deep in any program.
+    # After a fold only the latest step is kept, so a trail stays short however long the path.
     def fold(steps, step)
-      repeats = steps.each_index.select { _1.positive? && steps[_1].first == step.first }
-      return [*steps, step] if repeats.size < (step.size > 1 ? 1 : MAX_NESTING)
+      start = [repeat_start(steps, step), steps.index { _1.last == FOLD }].compact.min
+      start ? [*steps.first(start), [steps[start].first, FOLD], step] : [*steps, step]
+    end
 
-      [*steps.first(repeats.first), [step.first, "…"], step]
+    def repeat_start(steps, step)
+      type, name = step
+      of_class = (1...steps.size).select { steps[_1][0] == type }
+      return (of_class.first if of_class.size >= MAX_NESTING) unless name
+
+      of_name = (1...steps.size).select { steps[_1][1] == name }
+      [of_class.first, (of_name.first if of_name.size >= SAME_NAMES)].compact.min
     end
 
     # What +owner+ calls each object that it keeps.

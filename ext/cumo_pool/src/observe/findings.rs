@@ -7,6 +7,7 @@ use cumo_pool_core::base::size::Human;
 use cumo_pool_core::observe::profile::{SiteSurvival, SiteUse};
 use magnus::{Error, RArray, RString, Ruby};
 use std::cmp::Reverse;
+use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::time::Duration;
 
@@ -60,6 +61,11 @@ pub fn lines(ruby: &Ruby, profiler: &Profiler, at_close: &[SiteUse], duration: D
     for stack in profiler.sites.stacks.iter().filter(|stack| stack.allocations > 0) {
         stacks[stack.site as usize].push(stack);
     }
+    // How many referenced blocks a growing line has of each size, by which their holders are told.
+    let mut growing_sizes = vec![BTreeMap::<u64, u64>::new(); at_close.len()];
+    for block in profiler.recording.ledger.live().filter(|block| survivals[block.site as usize].trend.is_some()) {
+        *growing_sizes[block.site as usize].entry(block.requested).or_default() += 1;
+    }
     let describe = |stack: &&CallStack| -> Result<_, Error> {
         Ok(hash!(ruby, {
             frames: stack.frames.clone(),
@@ -90,6 +96,7 @@ pub fn lines(ruby: &Ruby, profiler: &Profiler, at_close: &[SiteUse], duration: D
             garbage_bytes: at_close.live_bytes - usage.live_bytes,
             growth_rate: rate.unwrap_or(0.0),
             survival: survival.map(|survival| survival.bytes.clone()).unwrap_or_default(),
+            growing_sizes: ruby.hash_from_iter(growing_sizes[index].clone()),
             stacks: ruby.ary_try_from_iter(stacks[index].iter().map(describe))?,
         }))
     }))

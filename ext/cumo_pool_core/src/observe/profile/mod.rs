@@ -1,6 +1,8 @@
 //! What a run or a replay did with its memory, in space that follows the live blocks.
 
+mod curve;
 mod ledger;
+mod lengthening;
 mod map;
 mod recording;
 mod survival;

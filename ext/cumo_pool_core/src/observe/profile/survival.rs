@@ -4,7 +4,9 @@
 //! it was provably needed: its free by hand, the last census that left it alive, or the end. A
 //! **census** is a finished full collection. A minor one proves nothing, since it keeps old garbage.
 
+use super::curve::Curve;
 use super::ledger::slot;
+use super::lengthening::Lengthening;
 use super::trend::{self, Activity, Trend};
 
 /// The most intervals between samples. A site's history takes at most 24 bytes for each.
@@ -28,40 +30,6 @@ fn half_again(count: u64) -> u64 {
     count + count / 2
 }
 
-/// Bytes at each sample, kept as the changes between them, so that adding a block takes constant time.
-#[derive(Clone, Default)]
-struct Curve(Vec<i64>);
-
-impl Curve {
-    /// Counts `bytes` in the samples from `first` to `last`, if there are any.
-    #[inline]
-    fn add(&mut self, first: u64, last: u64, bytes: u64) {
-        if first <= last {
-            *slot(&mut self.0, last as u32 + 1) -= bytes as i64;
-            self.0[first as usize] += bytes as i64;
-        }
-    }
-
-    fn absorb(&mut self, other: &Self) {
-        other.0.iter().zip(0..).for_each(|(change, sample)| *slot(&mut self.0, sample) += change);
-    }
-
-    /// Keeps the even samples.
-    fn halve(&mut self) {
-        if let Some((&first, rest)) = self.0.split_first() {
-            self.0 = [first].into_iter().chain(rest.chunks(2).map(|pair| pair.iter().sum())).collect();
-        }
-    }
-
-    fn bytes(&self, samples: usize) -> Vec<u64> {
-        let running = |sum: &mut i64, sample| {
-            *sum += self.0.get(sample).unwrap_or(&0);
-            Some(*sum as u64)
-        };
-        (0..samples).scan(0, running).collect()
-    }
-}
-
 /// The curves are of blocks that have been freed.
 #[derive(Clone, Default)]
 struct History {
@@ -70,6 +38,7 @@ struct History {
     dropped: Curve,
     /// Collected while the site went on, as a cache's old entries are. They are no part of a leak.
     replaced: Curve,
+    lengthening: Lengthening,
     bytes_at_census: u64,
     activity: Activity,
     blocks: u64,
@@ -104,7 +73,7 @@ pub struct Survival {
     halvings: u32,
     clock: u64,
     last_census: u64,
-    /// When to look again at a site whose survivors have just risen.
+    /// When to look again at a site whose survivors or sizes have just risen.
     follow_up: Option<u64>,
     ended: bool,
 }
@@ -124,6 +93,11 @@ impl Survival {
         history.blocks += 1;
         history.bytes += bytes;
         history.activity.note(self.clock, history.bytes);
+        if history.lengthening.allocate(bytes, self.clock.div_ceil(1 << self.halvings)) {
+            // Not at once, so that censuses fall on all parts of the program's step.
+            let due = self.clock + (self.clock - history.activity.first) / FOLLOW_UP_DIVISOR;
+            self.follow_up = Some(self.follow_up.map_or(due, |earlier| earlier.min(due)));
+        }
         self.clock
     }
 
@@ -132,6 +106,7 @@ impl Survival {
         let history = &mut self.sites[site as usize];
         history.blocks -= 1;
         history.bytes -= bytes;
+        history.lengthening.free(bytes);
         let until = if by_hand { self.clock } else { self.last_census };
         if self.ended && birth <= until {
             history.lingering += bytes;
@@ -162,6 +137,7 @@ impl Survival {
                 self.follow_up = Some(self.clock + self.clock / FOLLOW_UP_DIVISOR);
             }
             history.most_survivors = history.most_survivors.max(history.blocks);
+            history.lengthening.census(history.activity.last == self.clock);
             if !history.has_let_go() {
                 history.replaced.absorb(&std::mem::take(&mut history.dropped));
                 history.bytes_at_census = history.bytes;
@@ -184,23 +160,33 @@ impl Survival {
         let (step, last) = (1 << self.halvings, self.last_sample());
         let mut curves: Vec<Curve> = self.sites.iter().map(|history| history.by_hand.clone()).collect();
         referenced.for_each(|(site, bytes, birth)| curves[site as usize].add(birth.div_ceil(step), last, bytes));
-        let summarise = |(history, mut curve): (&History, Curve)| {
-            if [&curve, &history.dropped, &history.replaced].iter().all(|curve| curve.0.is_empty()) {
-                return SiteSurvival { bytes: Vec::new(), trend: None };
-            }
-            let without_dropped = curve.bytes(last as usize + 1);
-            curve.absorb(&history.dropped);
-            let lasting = if history.has_let_go() { curve.bytes(last as usize + 1) } else { without_dropped };
-            let trend = trend::find(&lasting, history.activity.in_samples(step));
-            curve.absorb(&history.replaced);
-            let mut bytes = curve.bytes(last as usize + 1);
-            // The closing collection comes too late for an owner that has gone out of scope.
-            for (sample, bytes) in bytes.iter_mut().enumerate().skip((self.last_census / step) as usize + 1) {
-                *bytes = history.lingering.max(*bytes).max(trend.map_or(0, |trend| trend.projected(sample)));
-            }
-            SiteSurvival { bytes, trend }
-        };
-        self.sites.iter().zip(curves).map(summarise).collect()
+        self.sites.iter().zip(curves).map(|(history, curve)| self.summarise(history, curve)).collect()
+    }
+
+    /// `curve` has the site's blocks that are referenced, or were freed by hand.
+    fn summarise(&self, history: &History, mut curve: Curve) -> SiteSurvival {
+        let (step, samples) = (1 << self.halvings, self.last_sample() as usize + 1);
+        let activity = history.activity.in_samples(step);
+        let without_dropped = curve.bytes(samples);
+        curve.absorb(&history.dropped);
+        let lasting = if history.has_let_go() { &curve.bytes(samples) } else { &without_dropped };
+        let trend = trend::find(lasting, activity);
+        if trend.is_none()
+            && let Some(kept) = history.lengthening.bytes(samples)
+            && let trend @ Some(_) = trend::find(&kept, activity)
+        {
+            return SiteSurvival {
+                bytes: kept.into_iter().zip(without_dropped).map(|(a, b)| a.max(b)).collect(),
+                trend,
+            };
+        }
+        curve.absorb(&history.replaced);
+        let mut bytes = if curve.is_empty() { Vec::new() } else { curve.bytes(samples) };
+        // The closing collection comes too late for an owner that has gone out of scope.
+        for (sample, bytes) in bytes.iter_mut().enumerate().skip((self.last_census / step) as usize + 1) {
+            *bytes = history.lingering.max(*bytes).max(trend.map_or(0, |trend| trend.projected(sample)));
+        }
+        SiteSurvival { bytes, trend }
     }
 
     fn last_sample(&self) -> u64 {
@@ -208,8 +194,9 @@ impl Survival {
     }
 
     fn halve(&mut self) {
-        for History { by_hand, dropped, replaced, .. } in &mut self.sites {
+        for History { by_hand, dropped, replaced, lengthening, .. } in &mut self.sites {
             [by_hand, dropped, replaced].into_iter().for_each(Curve::halve);
+            lengthening.halve();
         }
         self.micros = self.micros.iter().copied().skip(1).step_by(2).collect();
         self.halvings += 1;
@@ -273,6 +260,62 @@ mod tests {
                 }
             }
         }
+    }
+
+    /// In each step, site 0 replaces `caches` blocks by ones of `length(step)`, and site 1 makes a temporary of
+    /// that length beside blocks that it has kept from the start. Gives the most bytes of each, if it is growing.
+    fn replace(steps: u64, caches: usize, ending: Ending, length: fn(u64) -> u64) -> [Option<u64>; 2] {
+        let (mut survival, mut kept, mut garbage, mut censuses) = (Survival::default(), vec![], vec![], 0);
+        let constants: Vec<_> = (0..3).map(|_| (1, BYTES, survival.allocate(1, BYTES, 0))).collect();
+        for step in 0..steps {
+            let (bytes, mut fresh) = (length(step) * BYTES, vec![]);
+            for site in [0].repeat(caches).into_iter().chain([1]) {
+                let block = (site, bytes, survival.allocate(site, bytes, step));
+                if survival.wants_census(site) {
+                    garbage.drain(..).for_each(|(site, bytes, birth)| survival.free(site, bytes, birth, false));
+                    survival.census();
+                    censuses += 1;
+                }
+                if site == 0 { &mut fresh } else { &mut garbage }.push(block);
+            }
+            garbage.extend(std::mem::replace(&mut kept, fresh));
+        }
+        assert!(censuses <= 5 * (steps * (caches as u64 + 1)).ilog2(), "{censuses} censuses in {steps} steps");
+        survival.end();
+        if matches!(ending, Ending::OutOfScope) {
+            garbage.append(&mut kept);
+        }
+        garbage.into_iter().for_each(|(site, bytes, birth)| survival.free(site, bytes, birth, false));
+        let sites = survival.sites(kept.into_iter().chain(constants));
+        [0, 1].map(|site| sites[site].trend.and(sites[site].bytes.iter().copied().max()))
+    }
+
+    fn each_replacing(mut check: impl FnMut(u64, usize, Ending)) {
+        for steps in (12..200).chain([1000, 5000]) {
+            for caches in [1, 2, 12] {
+                [Ending::Referenced, Ending::OutOfScope].into_iter().for_each(|ending| check(steps, caches, ending));
+            }
+        }
+    }
+
+    #[test]
+    fn blocks_that_are_replaced_by_longer_ones_grow_and_longer_temporaries_do_not() {
+        each_replacing(|steps, caches, ending| {
+            let [kept, temporary] = replace(steps, caches, ending, |step| step + 1);
+            let (truth, case) = (steps * caches as u64 * BYTES, format!("{steps} steps, {caches} caches, {ending:?}"));
+            // While they are being replaced, both the old and the new are needed.
+            assert!(kept.is_some_and(|bytes| (truth * 3 / 4..=truth * 2).contains(&bytes)), "{kept:?} in {case}");
+            assert_eq!(temporary, None, "{case}");
+        });
+    }
+
+    #[test]
+    fn nor_do_blocks_whose_length_levels_off_or_starts_again() {
+        each_replacing(|steps, caches, ending| {
+            for length in [|step: u64| step.min(5) + 1, |step: u64| step % 6 + 1] {
+                assert_eq!(replace(steps, caches, ending, length), [None, None], "{steps}, {caches}, {ending:?}");
+            }
+        });
     }
 
     #[test]
