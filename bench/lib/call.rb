@@ -90,9 +90,13 @@ module Bench
     def b = @b ||= a.dup
     def target = @target ||= a.dup
     def row = @row ||= a[0, true].dup
-    def integers = @integers ||= a.cast_to(Cumo::Int32).reshape(a.size)
-    def order = @order ||= Cumo::Int32.cast((0...@rows).to_a.reverse)
+    def integers = @integers ||= int32((0..15).to_a, a.size / 16)
+    def order = @order ||= int32((0...@rows).to_a.reverse)
     def list = @list ||= Array.new(@columns, 1.5)
     def binary = @binary ||= [1.5].pack("f") * a.size
+
+    private
+
+    def int32(values, times = 1) = Cumo::Int32.from_binary(values.pack("l*") * times)
   end
 end
