@@ -33,6 +33,7 @@ fn a_saved_log_reads_as_the_clean_one() {
     let (header, rows) = LOG.split_once('\n').unwrap();
     let variants: Vec<(&str, Vec<u8>)> = vec![
         ("clean", LOG.into()),
+        ("deallocate", LOG.replace("free", "Deallocate").into()),
         ("BOM", format!("\u{feff}{LOG}").into()),
         ("CRLF", LOG.replace('\n', "\r\n").into()),
         ("CR", LOG.replace('\n', "\r").into()),

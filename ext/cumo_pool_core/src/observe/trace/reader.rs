@@ -74,9 +74,16 @@ enum Verb {
     Failure,
 }
 
+/// One version of RMM's guide shows `deallocate`.
+const VERBS: [(&str, Verb); 4] = [
+    ("allocate", Verb::Allocate),
+    ("free", Verb::Free),
+    ("deallocate", Verb::Free),
+    ("allocate failure", Verb::Failure),
+];
+
 fn verb(text: &[u8]) -> Parsed<Verb> {
-    let verbs = [("allocate", Verb::Allocate), ("free", Verb::Free), ("allocate failure", Verb::Failure)];
-    let found = verbs.iter().find(|(name, _)| text.eq_ignore_ascii_case(name.as_bytes()));
+    let found = VERBS.iter().find(|(name, _)| text.eq_ignore_ascii_case(name.as_bytes()));
     found.map(|&(_, verb)| verb).ok_or("is not allocate, free or allocate failure")
 }
 

@@ -159,8 +159,9 @@ impl<R: Read> Rows<R> {
             return false;
         };
         let last = cell::trim(&self.row[self.row.len() - 1]);
-        let starts_a_value =
-            [&b"0x"[..], b"(nil)", b"allocate failure", b"free"].iter().any(|value| value.starts_with(last));
+        let starts_a_value = [&b"0x"[..], b"(nil)", b"allocate failure", b"free", b"deallocate"]
+            .iter()
+            .any(|value| value.starts_with(last));
         let in_last_cell = column == self.row.len() && column == self.header.width;
         self.is_unterminated() && (self.row.len() < self.header.width || (in_last_cell && starts_a_value))
     }
