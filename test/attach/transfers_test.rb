@@ -7,7 +7,7 @@ class TransfersTest < CumoPoolTest
   include TransferChecks
 
   COUNT = <<~RUBY
-    def copies = driver.reset_calls.then { yield }.then { driver.calls(:cuMemcpyAsync) }
+    def copies = driver.reset_calls.then { yield }.then { driver.calls(:cuMemcpy) }
     bytes = Random.new(1).bytes(MIB)
     array = cumo_array(MIB)
   RUBY
@@ -21,7 +21,7 @@ class TransfersTest < CumoPoolTest
 
   def test_a_failed_copy_falls_back_to_the_host
     in_child(COUNT + <<~RUBY, cumo: true)
-      driver.inject(:cuMemcpyAsync, for_good: true)
+      driver.inject(:cuMemcpy, for_good: true)
       assert array.store_binary(bytes).to_binary.b == bytes
       assert_equal 2, driver.faults_fired
     RUBY

@@ -26,7 +26,6 @@ static struct {
     bool for_good;
 } faults[MAX_FAULTS];
 static uint64_t faults_fired;
-uint64_t breakdowns;
 
 // Set while the test itself calls the driver: such calls are neither counted nor failed.
 static __thread bool probing;
@@ -61,7 +60,6 @@ static int injected(const char *function) {
             continue;
         }
         if (!faults[i].for_good) faults[i].status = 0;
-        else if (!*faults[i].function) breakdowns++;
         faults_fired++;
         return status;
     }

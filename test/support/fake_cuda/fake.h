@@ -38,6 +38,7 @@ enum {
     CONTEXT_IS_DESTROYED = 709,
 };
 
+enum { LEGACY_STREAM = 1, PER_THREAD_STREAM = 2 };
 enum { MAX_DEVICES = 8, MAX_CONTEXTS = 64, MAX_QUEUES = 8192, MAX_EVENTS = 65536 };
 
 // Opens every driver function. It holds the one lock until the function returns, counts the call,
@@ -103,8 +104,6 @@ extern device devices[MAX_DEVICES];
 int enter(const char *function);
 void leave(int *unused);
 bool mode_is(const char *name);
-// Rises while every call fails for good.
-extern uint64_t breakdowns;
 int complain(int status, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
 // capture.c

@@ -158,17 +158,13 @@ void run_fill(const work *fill) {
     if (to) memset(to, fill->value, fill->size);
 }
 
-void run_copy(const work *copy) {
-    void *to = bytes_on_card(copy->context, copy->to, copy->size);
-    void *from = copy->staged ? copy->staged : bytes_on_card(copy->context, copy->from, copy->size);
-    if (to && from) memmove(to, from, copy->size);
-}
+enum { PAGEABLE_TO = 1, PAGEABLE_FROM = 2 };
 
-// A driver that has broken down never finishes it, so its destination may be gone.
-static void run_copy_to_pageable(const work *copy) {
-    if (copy->value != breakdowns) return;
-    void *from = copy->staged ? copy->staged : bytes_on_card(copy->context, copy->from, copy->size);
-    if (from) memcpy((void *)copy->to, from, copy->size);
+// A kernel's copy has no pageable side.
+void run_copy(const work *copy) {
+    void *to = copy->value & PAGEABLE_TO ? (void *)copy->to : bytes_on_card(copy->context, copy->to, copy->size);
+    void *from = copy->value & PAGEABLE_FROM ? (void *)copy->from : bytes_on_card(copy->context, copy->from, copy->size);
+    if (to && from) memmove(to, from, copy->size);
 }
 
 EXPORT int cuMemAllocManaged(uint64_t *address, size_t size, unsigned flags) {
@@ -233,22 +229,42 @@ EXPORT int cuMemAdvise(uint64_t address, size_t size, int advice, int ordinal) {
     return check_hint(address, size, ordinal);
 }
 
-// A pageable source is staged at once. A pageable destination is written only when the stream
-// gets there, since CUDA does not promise that such a copy is synchronous.
-EXPORT int cuMemcpyAsync(uint64_t to, uint64_t from, size_t size, void *stream) {
-    ENTER();
+// An asynchronous copy touches pageable memory only when the stream gets there. A synchronous one is
+// done with it on return, but a copy from it may still be on its way to the card.
+static int copy_on(void *stream, bool synchronous, uint64_t to, uint64_t from, size_t size) {
     queue *target;
     TRY(find_queue(stream, &target));
-    TRY(check_capturable(target));
+    TRY(synchronous ? check_not_captured(target) ?: check_capture_mode() : check_capturable(target));
     if (!size) return SUCCESS;
     if (!to || !from) return INVALID_VALUE;
-    work copy = {.run = holding(to) ? run_copy : run_copy_to_pageable, .to = to, .from = from, .size = size};
-    copy.value = breakdowns;
+    work copy = {.run = run_copy, .to = to, .from = from, .size = size};
     if (holding(to)) TRY(check_range(to, size));
+    else copy.value |= PAGEABLE_TO;
     if (holding(from)) TRY(check_range(from, size));
-    else copy.staged = memcpy(malloc(size), (void *)from, size);
+    else copy.value |= PAGEABLE_FROM;
+    if (synchronous && copy.value == PAGEABLE_FROM) {
+        reach(record(target));
+        copy.staged = memcpy(malloc(size), (void *)from, size);
+        copy.from = (uint64_t)copy.staged;
+    }
     submit(target, copy, (mark){0});
-    return SUCCESS;
+    if (synchronous && copy.value & PAGEABLE_TO) reach(record(target));
+    return synchronous ? target->context->sticky : SUCCESS;
+}
+
+EXPORT int cuMemcpyAsync(uint64_t to, uint64_t from, size_t size, void *stream) {
+    ENTER();
+    return copy_on(stream, false, to, from, size);
+}
+
+EXPORT int cuMemcpy(uint64_t to, uint64_t from, size_t size) {
+    ENTER();
+    return copy_on(NULL, true, to, from, size);
+}
+
+EXPORT int cuMemcpy_ptds(uint64_t to, uint64_t from, size_t size) {
+    ENTER();
+    return copy_on((void *)PER_THREAD_STREAM, true, to, from, size);
 }
 
 EXPORT int cuMemsetD8Async(uint64_t to, unsigned char value, size_t size, void *stream) {

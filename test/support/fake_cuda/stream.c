@@ -1,7 +1,7 @@
 // Streams and events. A handle is the address of the lowest free slot, so handles come back at once.
 #include "fake.h"
 
-enum { NON_BLOCKING = 1, LEGACY_STREAM = 1, PER_THREAD_STREAM = 2 };
+enum { NON_BLOCKING = 1 };
 
 typedef struct {
     context *context; // NULL marks a free slot
@@ -15,18 +15,33 @@ static event events[MAX_EVENTS];
 static uint64_t stream_count, event_count;
 
 static __thread struct {
-    uint64_t context_id;
+    uint64_t context_id, queue_id;
     queue *queue;
 } per_thread[MAX_CONTEXTS];
 
 uint64_t live_streams(void) { return stream_count; }
 uint64_t live_events(void) { return event_count; }
 
+static pthread_key_t thread_end;
+
+static void close_per_thread_queues(void *unused) {
+    (void)unused;
+    CONTROL();
+    for (int i = 0; i < MAX_CONTEXTS && per_thread[i].queue; i++)
+        if (per_thread[i].queue->id == per_thread[i].queue_id) per_thread[i].queue->open = false;
+}
+
+__attribute__((constructor)) static void watch_threads(void) { pthread_key_create(&thread_end, close_per_thread_queues); }
+
 static queue *per_thread_queue(context *owner) {
     int i = 0;
     while (i < MAX_CONTEXTS - 1 && per_thread[i].queue && per_thread[i].context_id != owner->id) i++;
-    if (per_thread[i].context_id != owner->id) per_thread[i].queue = open_queue(owner, true);
-    per_thread[i].context_id = owner->id;
+    if (per_thread[i].context_id != owner->id) {
+        per_thread[i].queue = open_queue(owner, true);
+        per_thread[i].queue_id = per_thread[i].queue->id;
+        per_thread[i].context_id = owner->id;
+        pthread_setspecific(thread_end, per_thread);
+    }
     return per_thread[i].queue;
 }
 

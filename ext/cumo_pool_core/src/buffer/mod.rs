@@ -26,6 +26,9 @@ use std::sync::atomic::Ordering::Relaxed;
 /// hide the cost of a call, and no burden on the host however large the buffer.
 const STAGE: u64 = 8 * MIB;
 
+/// Where a transfer that the driver failed may have left work. As a foreign stream, it stands for the whole context.
+const STRAY: StreamRef = StreamRef::Handle(StreamHandle::PER_THREAD);
+
 struct LiveBuffer {
     allocator: Arc<dyn Allocator>,
     block: Block,
@@ -59,6 +62,14 @@ impl LiveBuffer {
         if !self.uses.iter().any(|(known_context, known)| *known_context == context && same(known)) {
             self.uses.push((context, stream.clone()));
         }
+    }
+
+    /// Passes on the outcome of a change to the bytes. If the driver failed it, later uses of the block wait for it.
+    fn after_change(&mut self, outcome: Result<()>) -> Result<()> {
+        if matches!(outcome, Err(Error::Driver { .. })) && self.block.kind.is_cuda() {
+            self.note_use(self.block.queue.context, &STRAY);
+        }
+        outcome
     }
 
     fn release_would_wait(&self) -> bool {
@@ -158,27 +169,32 @@ impl Buffer {
         }
     }
 
-    fn access(&self, offset: u64, length: u64, work: impl FnOnce(Place) -> Result<()>) -> Result<()> {
+    /// Checks a range, and waits for the other streams that use it.
+    fn ready_place<'a>(&self, live: &'a LiveBuffer, offset: u64, length: u64) -> Result<Place<'a>> {
+        self.span(offset, Some(length))?;
+        live.wait_for_other_streams().map(|()| live.at(offset))
+    }
+
+    fn change(&self, offset: u64, length: u64, work: impl FnOnce(Place) -> Result<()>) -> Result<()> {
         self.with(|live| {
-            self.span(offset, Some(length))?;
-            live.wait_for_other_streams()?;
-            work(live.at(offset))
+            let outcome = self.ready_place(live, offset, length).and_then(work);
+            live.after_change(outcome)
         })
     }
 
     pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<()> {
-        // SAFETY: `access` checks the range and keeps the block live.
-        self.access(offset, bytes.len() as u64, |place| unsafe { place.write(bytes) })
+        // SAFETY: `change` checks the range and keeps the block live.
+        self.change(offset, bytes.len() as u64, |place| unsafe { place.write(bytes) })
     }
 
     pub fn read(&self, offset: u64, bytes: &mut [MaybeUninit<u8>]) -> Result<()> {
-        // SAFETY: `access` checks the range and keeps the block live.
-        self.access(offset, bytes.len() as u64, |place| unsafe { place.read(bytes) })
+        // SAFETY: `ready_place` checks the range, and the block is locked.
+        self.with(|live| unsafe { self.ready_place(live, offset, bytes.len() as u64)?.read(bytes) })
     }
 
     pub fn zero(&self, offset: u64, length: u64) -> Result<()> {
-        // SAFETY: `access` checks the range and keeps the block live.
-        self.access(offset, length, |place| unsafe { place.zero(length) })
+        // SAFETY: `change` checks the range and keeps the block live.
+        self.change(offset, length, |place| unsafe { place.zero(length) })
     }
 
     pub fn copy_from(&self, offset: u64, source: &Self, source_offset: u64, length: u64) -> Result<()> {
@@ -195,13 +211,14 @@ impl Buffer {
                 source.span(source_offset, Some(length))?;
                 to.wait_for_other_streams().and(from.wait_for_other_streams())?;
                 // SAFETY: both ranges are checked, both blocks are locked, and live blocks are apart.
-                unsafe { to.at(offset).copy_from(from.at(source_offset), length) }
+                let outcome = unsafe { to.at(offset).copy_from(from.at(source_offset), length) };
+                to.after_change(outcome)
             })
         })
     }
 
     fn copy_within(&self, offset: u64, source_offset: u64, length: u64) -> Result<()> {
-        self.access(offset, length, |to| {
+        self.change(offset, length, |to| {
             self.span(source_offset, Some(length))?;
             let at = |offset| Place { offset, ..to };
             if offset.abs_diff(source_offset) >= length {
@@ -259,7 +276,11 @@ impl Buffer {
         // SAFETY: both blocks are ours alone and hold at least the smaller size.
         let copied = to.wait_for_stream().and_then(|()| unsafe { to.copy_from(live.at(0), size.min(self.size())) });
         if let Err(error) = copied {
-            _ = live.allocator.free(block.address, Owner::Buffer);
+            if matches!(error, Error::Driver { .. }) && block.kind.is_cuda() && !was_cuda {
+                self.quarantine.admit(live.allocator.clone(), &block, vec![Fence::after(&block.queue.context, &STRAY)]);
+            } else {
+                _ = live.allocator.free(block.address, Owner::Buffer);
+            }
             return Err(error);
         }
         if block.kind.is_cuda() && block.queue != live.block.queue {

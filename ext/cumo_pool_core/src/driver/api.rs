@@ -80,6 +80,8 @@ api! {
         cuMemFree_v2(CUdeviceptr);
         cuMemHostAlloc(*mut *mut c_void, usize, c_uint);
         cuMemFreeHost(*mut c_void);
+        cuMemcpy(CUdeviceptr, CUdeviceptr, usize);
+        cuMemcpy_ptds(CUdeviceptr, CUdeviceptr, usize);
         cuMemcpyAsync(CUdeviceptr, CUdeviceptr, usize, CUstream);
         cuMemsetD8Async(CUdeviceptr, u8, usize, CUstream);
         cuStreamCreate(*mut CUstream, c_uint);

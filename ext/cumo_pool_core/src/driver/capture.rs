@@ -37,7 +37,7 @@ impl Driver {
     }
 
     /// [`Self::within`], for `work` that uses a live stream of `context`.
-    pub(super) fn on_stream<T>(
+    pub(crate) fn on_stream<T>(
         &self,
         context: &Context,
         stream: StreamHandle,

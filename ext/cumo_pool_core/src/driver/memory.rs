@@ -101,6 +101,24 @@ impl Driver {
         unsafe { call!(self, cuMemcpyAsync(to, from, size as usize, stream.raw())) }
     }
 
+    /// A copy to or from pageable memory, which CUDA promises to be done with when this returns. A copy from it may
+    /// still be on its way to the card. Only the null and the per-thread stream have such a call.
+    ///
+    /// # Safety
+    /// Both ranges are valid and apart, and the one from CUDA stays so until `stream` has passed the copy.
+    pub unsafe fn copy_pageable(&self, to: u64, from: u64, size: u64, stream: StreamHandle) -> Result<()> {
+        debug_assert!(stream.is_null() || stream == StreamHandle::PER_THREAD);
+        super::check_may_wait()?;
+        // SAFETY: the caller's promise.
+        unsafe {
+            if stream.is_null() {
+                call!(self, cuMemcpy(to, from, size as usize))
+            } else {
+                call!(self, cuMemcpy_ptds(to, from, size as usize))
+            }
+        }
+    }
+
     /// # Safety
     /// The range is valid until `stream` has passed the fill.
     pub unsafe fn zero(&self, address: u64, size: u64, stream: StreamHandle) -> Result<()> {
