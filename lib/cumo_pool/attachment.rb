@@ -15,6 +15,14 @@ module CumoPool
     # A class may have its own idea of +name+.
     MODULE_NAME = Module.instance_method(:name)
 
+    # Cumo's own error for a fork only says that CUDA is not initialised.
+    module ForkedChild
+      def to_s
+        "#{super}; CUDA cannot be used in a forked child, because its parent used it first through cumo_pool; " \
+          "fork before the first allocation, pool or stream"
+      end
+    end
+
     class << self
       # Why Cumo is on its own pool, if attaching was tried and failed.
       attr_reader :failure
@@ -25,6 +33,7 @@ module CumoPool
         return attach if cumo_loaded?
 
         watch(:class) { |event| CUMO_MODULE.match?(MODULE_NAME.bind_call(event.self)) }
+        @errors = TracePoint.new(:raise) { explain(_1.raised_exception) }.tap(&:enable)
       end
 
       def attached?
@@ -41,6 +50,13 @@ module CumoPool
       private
 
       def pool = Cumo::CUDA::MemoryPool
+
+      # Cumo raises while it loads, before there is anything to attach to.
+      def explain(error)
+        return unless Native.cuda_inherited? && MODULE_NAME.bind_call(error.class) == "Cumo::CUDA::DriverError"
+
+        error.extend(ForkedChild) unless error.frozen?
+      end
 
       def watch(kind, &wanted)
         @watch&.disable
@@ -64,7 +80,7 @@ module CumoPool
         # Half attached, Cumo's own `enable` could switch its pool on over ours.
         Thread.handle_interrupt(Object => :never) do
           @tried = true
-          @watch&.disable
+          [@watch, @errors].each { _1&.disable }
           CumoNamespace.declare
           @failure = (live_blocks_problem || take_over(just_loaded)).freeze
           @attached = @failure.nil?

@@ -2,7 +2,7 @@
 
 use crate::gc;
 use crate::ruby::error::OrRaise;
-use crate::ruby::process::{runtime, settings};
+use crate::ruby::process::{preview, runtime, settings};
 use crate::ruby::{argument, gvl, hash};
 use cumo_pool_core::source::Backend;
 use magnus::prelude::*;
@@ -10,6 +10,9 @@ use magnus::{Error, RHash, RModule, Ruby, Value, function};
 
 fn set_device_limit(ruby: &Ruby, limit: Value, device: Value) -> Result<(), Error> {
     let (limit, device) = (argument::limit(ruby, limit)?, argument::exact(ruby, "device", device)?);
+    if let Some(set) = preview(|it| it.set_device_limit(device, limit))? {
+        return set.or_raise(ruby);
+    }
     let machine = &runtime().or_raise(ruby)?.machine;
     if machine.backend() == Backend::Host && device == 0 {
         // The host is the only device there, and the settings last through a fork.
@@ -22,7 +25,10 @@ fn set_device_limit(ruby: &Ruby, limit: Value, device: Value) -> Result<(), Erro
 }
 
 fn card_memory(ruby: &Ruby) -> Result<RHash, Error> {
-    let capacity = gvl::without(|| runtime()?.machine.capacity())?.or_raise(ruby)?;
+    let capacity = match preview(|it| it.capacity())? {
+        Some(capacity) => capacity,
+        None => gvl::without(|| runtime()?.machine.capacity())?.or_raise(ruby)?,
+    };
     Ok(hash!(ruby, { free: capacity.free, total: capacity.total }))
 }
 

@@ -2,7 +2,7 @@
 
 use super::stream;
 use crate::ruby::error::{self, OrRaise};
-use crate::ruby::process::{self, runtime, settings};
+use crate::ruby::process::{self, preview, runtime, settings};
 use crate::ruby::{argument, gvl, hash};
 use crate::{cumo, gc};
 use cumo_pool_core::allocator::Effort;
@@ -12,14 +12,18 @@ use cumo_pool_core::source::Backend;
 use magnus::prelude::*;
 use magnus::{Error, RHash, RModule, Ruby, Symbol, Value, function};
 
-fn current_pool(ruby: &Ruby) -> Result<&'static Pool, Error> {
+/// Reads the current device's pool. Before the first use every counter is zero, and the driver stays closed.
+fn read_pool<T: Default>(ruby: &Ruby, read: fn(&Pool) -> T) -> Result<T, Error> {
+    if process::is_unused() {
+        return Ok(T::default());
+    }
     let runtime = runtime().or_raise(ruby)?;
     runtime.quarantine.poll(Effort::Grow);
-    Ok(runtime.defaults.current().or_raise(ruby)?)
+    Ok(read(runtime.defaults.current().or_raise(ruby)?))
 }
 
 fn current_stats(ruby: &Ruby) -> Result<Stats, Error> {
-    current_pool(ruby).map(Pool::stats)
+    read_pool(ruby, Pool::stats)
 }
 
 pub fn stats_hash(ruby: &Ruby, stats: &Stats) -> Result<RHash, Error> {
@@ -40,10 +44,14 @@ pub fn stats_hash(ruby: &Ruby, stats: &Stats) -> Result<RHash, Error> {
 }
 
 fn backend(ruby: &Ruby) -> Result<Symbol, Error> {
-    Ok(ruby.to_symbol(if runtime().or_raise(ruby)?.machine.backend() == Backend::Cuda { "cuda" } else { "host" }))
+    let on_card = preview(|it| it.cards())?.is_some() || runtime().or_raise(ruby)?.machine.backend() == Backend::Cuda;
+    Ok(ruby.to_symbol(if on_card { "cuda" } else { "host" }))
 }
 
 fn limit(ruby: &Ruby) -> Result<u64, Error> {
+    if let Some(limit) = preview(|it| it.limit())? {
+        return Ok(limit);
+    }
     runtime().and_then(|runtime| runtime.defaults.current()?.source().current_limit()).or_raise(ruby)
 }
 
@@ -71,6 +79,9 @@ fn trim(ruby: &Ruby) -> Result<u64, Error> {
 
 fn free_all_blocks(ruby: &Ruby, stream: Value) -> Result<(), Error> {
     let stream = stream::last_handle(ruby, stream)?;
+    if process::is_unused() {
+        return Ok(());
+    }
     let runtime = runtime().or_raise(ruby)?;
     let pool = runtime.defaults.current().or_raise(ruby)?;
     gvl::without(|| runtime.caches.empty(&**pool, stream))?.or_raise(ruby)
@@ -94,10 +105,7 @@ pub fn init(native: RModule) -> Result<(), Error> {
     counter!("used_bytes", |stats| stats.used_bytes);
     counter!("free_bytes", |stats| stats.free_bytes);
     counter!("total_bytes", |stats| stats.used_bytes + stats.free_bytes);
-    native.define_singleton_method(
-        "n_free_blocks",
-        function!(|ruby: &Ruby| current_pool(ruby).map(Pool::free_blocks), 0),
-    )?;
+    native.define_singleton_method("n_free_blocks", function!(|ruby: &Ruby| read_pool(ruby, Pool::free_blocks), 0))?;
     native.define_singleton_method("garbage_limit", function!(|| settings().garbage_limit(), 0))?;
     native.define_singleton_method("garbage_limit=", function!(set_garbage_limit, 1))?;
     native.define_singleton_method("trim", function!(trim, 0))?;

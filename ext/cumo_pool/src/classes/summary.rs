@@ -8,13 +8,16 @@ use cumo_pool_core::allocator::Effort;
 use cumo_pool_core::base::Owner;
 use cumo_pool_core::base::size::Human;
 use cumo_pool_core::driver::Device;
-use cumo_pool_core::pool::{BlockReport, BlockState};
+use cumo_pool_core::pool::{BlockReport, BlockState, Stats};
 use magnus::prelude::*;
 use magnus::{Error, RArray, RHash, RModule, Ruby, function};
 
 /// The devices that have been used, or else the current one. Asking any other for its limit would
 /// make a context on it, which takes memory.
 fn devices(ruby: &Ruby) -> Result<RArray, Error> {
+    if let Some((name, limit)) = process::preview(|it| Some((it.cards()?.first()?, it.limit())))? {
+        return ruby.ary_try_from_iter([device_hash(ruby, 0, Some(name), &Stats::default(), limit, 0)]);
+    }
     let runtime = runtime().or_raise(ruby)?;
     runtime.quarantine.poll(Effort::Grow);
     let pools = runtime.defaults.pools();
@@ -24,13 +27,26 @@ fn devices(ruby: &Ruby) -> Result<RArray, Error> {
     }
     ruby.ary_try_from_iter(listed.into_iter().map(|device| {
         let pool = &pools[device];
-        Ok(fill!(ruby, stats_hash(ruby, &pool.stats())?, {
-            device: device,
-            name: runtime.machine.driver().ok().map(|driver| driver.devices()[device].name.as_str()),
-            // After a fault on the card it cannot be asked, and the other figures still matter.
-            limit_bytes: pool.source().current_limit().ok(),
-            largest_free_bytes: pool.largest_free_block(),
-        }))
+        let name = runtime.machine.driver().ok().map(|driver| driver.devices()[device].name.as_str());
+        // After a fault on the card it cannot be asked, and the other figures still matter.
+        let limit = pool.source().current_limit().ok();
+        device_hash(ruby, device, name, &pool.stats(), limit, pool.largest_free_block())
+    }))
+}
+
+fn device_hash(
+    ruby: &Ruby,
+    device: usize,
+    name: Option<&str>,
+    stats: &Stats,
+    limit: Option<u64>,
+    largest_free: u64,
+) -> Result<RHash, Error> {
+    Ok(fill!(ruby, stats_hash(ruby, stats)?, {
+        device: device,
+        name: name,
+        limit_bytes: limit,
+        largest_free_bytes: largest_free,
     }))
 }
 

@@ -1,10 +1,12 @@
 //! The process's settings and runtime. Neither is ever dropped.
 
 use crate::ruby::error::OrRaise;
+use crate::ruby::gvl;
 use cumo_pool_core::base::fork::PerProcess;
-use cumo_pool_core::runtime::{Runtime, Settings};
+use cumo_pool_core::driver::Driver;
+use cumo_pool_core::runtime::{Preview, Runtime, Settings};
 use magnus::prelude::*;
-use magnus::{Error, RModule, Ruby, Value};
+use magnus::{Error, RModule, Ruby, Value, function};
 use std::sync::{Arc, OnceLock};
 
 static SETTINGS: OnceLock<Arc<Settings>> = OnceLock::new();
@@ -27,6 +29,16 @@ pub fn started() -> Option<&'static Runtime> {
     RUNTIME.get()
 }
 
+/// Whether nothing has been allocated yet, here or in a parent whose use of CUDA would make it an error to ask.
+pub fn is_unused() -> bool {
+    started().is_none() && !Driver::is_started()
+}
+
+/// Before the first use, the answer to `question` if it has one, so that a later fork still works.
+pub fn preview<T>(question: impl FnOnce(Preview) -> Option<T>) -> Result<Option<T>, Error> {
+    if is_unused() { gvl::without(|| question(Preview::new(settings()))) } else { Ok(None) }
+}
+
 pub fn init(ruby: &Ruby, native: RModule) -> Result<(), Error> {
     let (major, minor) = (rb_sys::RUBY_API_VERSION_MAJOR, rb_sys::RUBY_API_VERSION_MINOR);
     // SAFETY: Ruby exports its version as three constant integers.
@@ -41,5 +53,5 @@ pub fn init(ruby: &Ruby, native: RModule) -> Result<(), Error> {
         let _: Value = native.funcall("warn", (format!("cumo_pool: {warning}"),))?;
     }
     SETTINGS.get_or_init(|| Arc::new(settings));
-    Ok(())
+    native.define_singleton_method("cuda_inherited?", function!(Driver::is_inherited, 0))
 }

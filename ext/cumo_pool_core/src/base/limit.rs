@@ -33,6 +33,8 @@ impl Limit {
 pub struct LimitCell {
     word: AtomicU64,
     version: AtomicU64,
+    /// Limits of single devices from before there was a machine to hold them, each with the version that it overrides.
+    early: boxcar::Vec<(u32, Limit, u64)>,
 }
 
 impl LimitCell {
@@ -40,7 +42,7 @@ impl LimitCell {
     const SHARES: u64 = 1 << 63;
 
     pub fn new(limit: Limit) -> Self {
-        let cell = Self { word: AtomicU64::new(0), version: AtomicU64::new(0) };
+        let cell = Self { word: AtomicU64::new(0), version: AtomicU64::new(0), early: boxcar::Vec::new() };
         cell.set(limit);
         cell
     }
@@ -58,6 +60,16 @@ impl LimitCell {
     /// Changes with each `set`, even to the same limit.
     pub fn version(&self) -> u64 {
         self.version.load(Relaxed)
+    }
+
+    pub fn set_early(&self, device: u32, limit: Limit) {
+        self.early.push((device, limit, self.version()));
+    }
+
+    /// Those that no later `set` has replaced, oldest first.
+    pub fn early(&self) -> impl Iterator<Item = (u32, Limit)> {
+        let current = self.early.iter().filter(|(_, (.., version))| *version == self.version());
+        current.map(|(_, &(device, limit, _))| (device, limit))
     }
 
     pub fn get(&self) -> Limit {

@@ -1,5 +1,6 @@
 //! Plain values, errors and locks that every other layer shares.
 
+pub(crate) mod child;
 #[forbid(unsafe_code)]
 mod error;
 pub mod fork;

@@ -69,6 +69,21 @@ impl Driver {
         Ok(driver)
     }
 
+    /// Whether this process, or one that it was forked from, has started CUDA through us.
+    pub fn is_started() -> bool {
+        DRIVER.get().is_some()
+    }
+
+    /// Whether it was a process that this one was forked from.
+    pub fn is_inherited() -> bool {
+        DRIVER.get().is_some_and(|driver| driver.generation.is_inherited())
+    }
+
+    /// Loads the library without starting CUDA.
+    pub(crate) fn is_installed() -> bool {
+        Api::load().is_ok()
+    }
+
     #[cold]
     fn load() -> Result<&'static Self> {
         let mut driver = Self {
@@ -131,9 +146,7 @@ impl Driver {
     }
 
     pub fn device(&self, ordinal: u32) -> Result<&Device> {
-        let absent =
-            || Error::Argument(format!("device {ordinal} does not exist: the last one is {}", self.devices.len() - 1));
-        self.devices.get(ordinal as usize).ok_or_else(absent)
+        self.devices.get(ordinal as usize).ok_or_else(|| Error::no_such_device(ordinal, self.devices.len()))
     }
 
     #[inline]

@@ -1,10 +1,12 @@
 //! What one process has of everything: its machine, default pools, caches and gauge.
 
 mod defaults;
+mod preview;
 mod reclaim;
 mod settings;
 
 pub use defaults::DefaultPools;
+pub use preview::Preview;
 pub use reclaim::Caches;
 pub use settings::{Settings, parse_switch};
 

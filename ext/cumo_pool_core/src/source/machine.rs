@@ -42,7 +42,10 @@ impl Machine {
             None => Budget::new(limit.clone(), true),
         });
         let cards = driver.map(|driver| Arc::new(Cards::new(driver, limit, host_budget.clone())));
-        Ok(Self { cards, host: Arc::new(HostSource::new(host_budget)) })
+        let machine = Self { cards, host: Arc::new(HostSource::new(host_budget)) };
+        // A worker may see fewer devices than the process that set these.
+        limit.early().for_each(|(device, limit)| _ = machine.set_device_limit(device, limit));
+        Ok(machine)
     }
 
     pub fn backend(&self) -> Backend {
