@@ -1,4 +1,4 @@
-// An extension that calls every function of version 1 of the C API. It is built with the released header.
+// An extension that calls every function of version 1 of the C API. It is built with each released header.
 #include <cumo_pool.h>
 #include <string.h>
 

@@ -10,7 +10,24 @@ class ReleasedCalls
     "initial_size" => 1024, "limit" => "256MiB", "size" => 2, "index" => 1, "top" => 3, "name" => "all",
     "min" => 0, "max" => 1024, "step" => 512, "keep" => 2, "max_bytes" => 1 << 20, "threshold" => 1024,
     "tree threshold" => 0.5, "offset" => 1, "source_offset" => 1, "length" => 2, "string" => "data",
-    "resize _" => 2048, "value" => :value
+    "resize _" => 2048, "value" => :value, "set_limit size" => "256MiB", "object" => [], "title" => "a title",
+    "new path" => ["$cache"], "contents" => { "SFloat[4]" => 1 }
+  }.freeze
+
+  INSTANCES = {
+    "Allocator" => -> { CumoPool::Allocator.direct(:managed) },
+    "Allocator::Stats" => -> { CumoPool::Allocator.stats(instance("Pool"), name: "all") },
+    "Buffer" => -> { CumoPool.allocate(1024) },
+    "Holder" => -> { CumoPool::Holder.new(path: ["$cache"], contents: { "SFloat[4]" => 1 }, bytes: 512) },
+    "Measurement" => -> { CumoPool.measure { instance("Buffer") } },
+    "Pool" => -> { CumoPool::Pool.new(kind: :managed) },
+    "Profile" => -> { CumoPool.profile { instance("Buffer") } },
+    "Profile::Frame" => -> { instance("Profile::Stack").frames.first },
+    "Profile::Line" => -> { instance("Profile").lines.first },
+    "Profile::Stack" => -> { instance("Profile::Line").stacks.first },
+    "Stats" => -> { instance("Allocator::Stats") },
+    "Stream" => -> { CumoPool::Stream.new },
+    "StreamPool" => -> { CumoPool::StreamPool.new(2) }
   }.freeze
 
   # The block of #bucketizer must give an allocator. The others may give anything.
@@ -76,19 +93,6 @@ class ReleasedCalls
     end
   end
 
-  def instance(name)
-    case name
-    when "Allocator" then CumoPool::Allocator.direct(:managed)
-    when "Allocator::Stats", "Stats" then CumoPool::Allocator.stats(instance("Pool"), name: "all")
-    when "Buffer" then CumoPool.allocate(1024)
-    when "Pool" then CumoPool::Pool.new(kind: :managed)
-    when "Profile" then CumoPool.profile { instance("Buffer") }
-    when "Profile::Line" then instance("Profile").lines.first
-    when "Stream" then CumoPool::Stream.new
-    when "StreamPool" then CumoPool::StreamPool.new(2)
-    else Object.const_get(name)
-    end
-  end
-
+  def instance(name) = INSTANCES.key?(name) ? instance_exec(&INSTANCES[name]) : Object.const_get(name)
   def check_counters(source, names) = instance(source).stats.fetch_values(*names.split.map(&:to_sym))
 end
