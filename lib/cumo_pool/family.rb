@@ -22,10 +22,7 @@ module CumoPool
     end
 
     # page.html becomes page.1234.html.
-    def own_name(path)
-      extension = File.extname(path)
-      "#{path.delete_suffix(extension)}.#{Process.pid}#{extension}"
-    end
+    def own_name(path) = Native.own_name(path)
   end
   private_constant :Family
 end

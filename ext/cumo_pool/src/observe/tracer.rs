@@ -4,7 +4,7 @@ use super::{OBSERVERS, next_id, with_observers};
 use cumo_pool_core::allocator::Block;
 use cumo_pool_core::observe::trace::Writer;
 use magnus::prelude::*;
-use magnus::{Error, ExceptionClass, RModule, Ruby, function};
+use magnus::{Error, ExceptionClass, RModule, RString, Ruby, function};
 use std::fs::File;
 use std::io::{self, Write};
 use std::os::fd::AsRawFd;
@@ -95,7 +95,7 @@ fn lock(file: &File, operation: i32) -> io::Result<()> {
     if unsafe { libc::flock(file.as_raw_fd(), operation) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
-/// `trace.csv` becomes `trace.1234.csv`.
+/// `trace.csv` becomes `trace.1234.csv`. Reports are named so too.
 fn own_name(path: &Path) -> PathBuf {
     let mut name = path.file_stem().unwrap_or_default().to_owned();
     name.push(format!(".{}", std::process::id()));
@@ -104,6 +104,10 @@ fn own_name(path: &Path) -> PathBuf {
         name.push(extension);
     }
     path.with_file_name(name)
+}
+
+fn own_name_bytes(ruby: &Ruby, path: PathBuf) -> RString {
+    ruby.str_from_slice(own_name(&path).as_os_str().as_encoded_bytes())
 }
 
 fn thread() -> u64 {
@@ -168,6 +172,7 @@ fn start_for_process(path: PathBuf, is_child: bool) {
 }
 
 pub fn init(native: RModule) -> Result<(), Error> {
+    native.define_singleton_method("own_name", function!(own_name_bytes, 1))?;
     native.define_singleton_method("trace_start", function!(start, 1))?;
     native.define_singleton_method("trace_stop", function!(stop, 1))?;
     native.define_singleton_method("trace_flush", function!(flush_all, 0))?;
