@@ -32,9 +32,32 @@ fn trim_padded(mut field: &[u8]) -> &[u8] {
     }
 }
 
-#[inline]
+/// This many digits fit in 64 bits, even hexadecimal ones.
+const SHORT: usize = 16;
+
+/// Each byte's value as a hexadecimal digit, or more than any radix.
+const DIGIT: [u8; 256] = {
+    let (mut values, mut byte) = ([u8::MAX; 256], 0);
+    while byte < values.len() {
+        if let Some(value) = (byte as u8 as char).to_digit(16) {
+            values[byte] = value as u8;
+        }
+        byte += 1;
+    }
+    values
+};
+
+/// A short number takes no branch on its digits, as the letters and numerals of a pointer cannot be predicted.
+#[inline(always)]
 fn digits(text: &[u8], radix: u32) -> Option<u64> {
-    btoi::btou_radix(text, radix).ok()
+    if !(1..=SHORT).contains(&text.len()) {
+        return btoi::btou_radix(text, radix).ok();
+    }
+    let (value, highest) =
+        text.iter().map(|&byte| DIGIT[usize::from(byte)]).fold((0u64, 0), |(value, highest), digit| {
+            (value.wrapping_mul(radix.into()).wrapping_add(digit.into()), digit.max(highest))
+        });
+    (u32::from(highest) < radix).then_some(value)
 }
 
 /// A size or a step. `delimiter` hints at the locale: where commas part fields, none is a decimal mark.
@@ -155,6 +178,16 @@ mod tests {
             ("18446744073709551616", "64 bits"),
         ] {
             assert!(whole_number(text.as_bytes(), b';').unwrap_err().contains(reason), "{text}");
+        }
+    }
+
+    #[test]
+    fn digits_agree_with_the_standard_library() {
+        for text in ["", "0", "09", "aF", "g", "1 ", "é", "ffffffffffffffff", "9999999999999999", "10000000000000000"]
+        {
+            for radix in [10, 16] {
+                assert_eq!(digits(text.as_bytes(), radix), u64::from_str_radix(text, radix).ok(), "{text}");
+            }
         }
     }
 

@@ -82,7 +82,17 @@ const VERBS: [(&str, Verb); 4] = [
     ("allocate failure", Verb::Failure),
 ];
 
+#[inline]
 fn verb(text: &[u8]) -> Parsed<Verb> {
+    match text {
+        b"allocate" => Ok(Verb::Allocate),
+        b"free" => Ok(Verb::Free),
+        _ => rarer_verb(text),
+    }
+}
+
+#[cold]
+fn rarer_verb(text: &[u8]) -> Parsed<Verb> {
     let found = VERBS.iter().find(|(name, _)| text.eq_ignore_ascii_case(name.as_bytes()));
     found.map(|&(_, verb)| verb).ok_or("is not allocate, free or allocate failure")
 }

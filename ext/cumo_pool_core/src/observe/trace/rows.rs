@@ -70,12 +70,17 @@ impl<R: Read> Rows<R> {
         self.row.get(self.header.position(column)?).map(cell::trim)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn value<T>(&self, column: Column, parse: impl Fn(&[u8]) -> Parsed<T>) -> Result<T, TraceError> {
         match self.text(column) {
             None | Some([]) => Err(self.fault(column, "the value is missing".into())),
-            Some(text) => parse(text).map_err(|problem| self.fault(column, format!("{} {problem}", quoted(text)))),
+            Some(text) => parse(text).map_err(|problem| self.unreadable(column, text, problem)),
         }
+    }
+
+    #[cold]
+    fn unreadable(&self, column: Column, text: &[u8], problem: &str) -> TraceError {
+        self.fault(column, format!("{} {problem}", quoted(text)))
     }
 
     #[inline]
