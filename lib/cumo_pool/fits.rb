@@ -22,8 +22,8 @@ module CumoPool
       answer
     end
 
-    def rescuing
-      yield
+    def rescuing(&)
+      Native.on_wiped_stack(&)
       true
     rescue OutOfMemoryError
       false

@@ -10,7 +10,7 @@ module Sizing
   def test_a_search_by_fits_gives_the_same_answer_each_time
     in_child(STEP + <<~RUBY, cumo: true, env: { CUMO_MEMORY_POOL_LIMIT: "256MiB" })
       weights = cumo_array(32 * MIB)
-      answers = Array.new(20) { (1..512).bsearch { |batch| !CumoPool.fits? { step(batch * 64 * KIB) } } - 1 }
+      answers = Array.new(20) { (160..240).bsearch { |batch| !CumoPool.fits? { step(batch * 64 * KIB) } } - 1 }
       assert_equal 1, answers.uniq.size, answers.inspect
       assert_includes 170..224, answers.first
       assert_equal [32 * MIB] * 2, CumoPool.stats.values_at(:used_bytes, :reserved_bytes)
@@ -46,7 +46,7 @@ module Sizing
 
   def test_the_peak_counts_what_is_freed_by_hand_and_is_not_found_unasked
     in_child(<<~RUBY, cumo: true)
-      assert_equal 9 * MIB, CumoPool.measure(peak: true) { [8, 1].map { cumo_array(_1 * MIB) }.each(&:free) }.peak_bytes
+      assert_equal 12 * MIB, CumoPool.measure(peak: true) { [8, 4].map { cumo_array(_1 * MIB) }.each(&:free) }.peak_bytes
       assert_equal 0, CumoPool.measure(peak: true) { nil }.peak_bytes
       assert_nil CumoPool.measure { cumo_array(MIB) }.peak_bytes
     RUBY

@@ -1,12 +1,14 @@
 # frozen_string_literal: true
 
 require_relative "checking"
+require_relative "guide"
 require_relative "rules"
 require_relative "sharing"
 require_relative "state"
 
 # Scopes beside the GC, threads, Ractors and the rest of the gem, for the stand-in and for a real Cumo alike.
 module ScopeSafety
+  include GuideChecks
   include ScopeChecking
   include ScopeRules
   include ScopeSharing

@@ -112,10 +112,4 @@ class ScopeTest < CumoPoolTest
   def test_exit_is_silent_from_inside_a_scope
     with_cumo("CumoPool.scope { $kept = [fresh, fresh.view, CumoPool.allocate(8), CumoPool.scope { fresh }]; exit }")
   end
-
-  def test_the_examples_in_the_manual
-    manual = File.read(File.join(TestSupport::Builds::ROOT, "docs/scopes.md")).scan(/^```ruby\n(.*?)^```/m).join
-    checked = manual.gsub(/^(.+) # => (.+)$/, 'assert_equal((\2), (\1))')
-    in_child(checked.gsub(/^(.+) # raises (.+)$/, 'assert_raises(\2) { \1 }'), cumo: true, features: [])
-  end
 end

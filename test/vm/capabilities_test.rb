@@ -7,7 +7,7 @@ class CapabilitiesTest < CumoPoolTest
   parallelize_me!
 
   YIELDS = /\Acumo_pool: scopes only yield.*because (.*)\n\z/
-  PRIVATE_SYMBOLS = /rb_objspace_|rb_vm_lock|ruby_thread_has_gvl_p/
+  PRIVATE_SYMBOLS = /rb_objspace_|rb_vm_lock/
 
   # What works in any case, and then whether each feature does.
   TRIAL = <<~RUBY
@@ -28,7 +28,6 @@ class CapabilitiesTest < CumoPoolTest
   {
     "statistics" => { off: %w[statistics pacing scopes], minors: false, frees: false },
     "frames" => { off: %w[frames scopes], frees: false, lines: false },
-    "threads" => { off: %w[threads] },
     "fibers" => { off: %w[fibers pacing scopes], frees: false },
     "pacing" => { off: %w[pacing] },
     "scopes" => { off: %w[scopes], frees: false }

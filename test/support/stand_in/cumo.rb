@@ -42,6 +42,7 @@ module Cumo
       self[index].fill(value)
     end
 
+    def concatenate(other) = self.class.from_binary(to_binary + other.to_binary)
     def fill(value) = store_binary([value].pack(self.class::DIRECTIVE) * size)
     def seq = store_binary(size.times.to_a.pack("#{self.class::DIRECTIVE}*"))
     def to_a = to_binary.unpack("#{self.class::DIRECTIVE}*")

@@ -1,6 +1,6 @@
 //! What this Ruby lets the gem do. It is settled once, at load.
 
-use super::{Checked, fibers, frames, objects, statistics, threads};
+use super::{Checked, fibers, frames, objects, statistics};
 use magnus::prelude::*;
 use magnus::{Error, RArray, RHash, Ruby};
 use std::sync::OnceLock;
@@ -18,8 +18,6 @@ pub enum Capability {
     Statistics,
     /// Reading the stack inside an allocator.
     Frames,
-    /// Asking whether a native thread holds the GVL.
-    Threads,
     /// Knowing the running fiber, and holding back its interrupts.
     Fibers,
     /// Calling the collector's methods in a postponed job.
@@ -30,10 +28,9 @@ pub enum Capability {
 
 use Capability::*;
 
-const ALL: [(Capability, &str, &str); 6] = [
+const ALL: [(Capability, &str, &str); 5] = [
     (Statistics, "statistics", "every collection that the pool asks for is a full one"),
     (Frames, "frames", "profiles name no lines, and small results stay on the card"),
-    (Threads, "threads", "the C API does not collect when memory runs out"),
     (Fibers, "fibers", "pacing and scopes are off too"),
     (Pacing, "pacing", "the pool collects through Ruby's public C calls"),
     (Scopes, "scopes", "scopes only yield"),
@@ -59,7 +56,6 @@ impl Capability {
         match self {
             Statistics => statistics::try_out(ruby),
             Frames => frames::try_out(ruby),
-            Threads => threads::try_out(),
             Fibers => tested_version(ruby).and_then(|()| fibers::try_out(ruby)),
             Pacing => Fibers.needed().and(Statistics.needed()).and_then(|()| default_collector(ruby)),
             Scopes => {

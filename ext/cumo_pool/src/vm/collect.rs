@@ -1,7 +1,7 @@
 //! The ways to make Ruby collect, and what each one risks.
 
 use super::threads::has_ractors;
-use super::{Capability, fibers, malloc, protected, statistics};
+use super::{Capability, fibers, malloc, protected, stacks, statistics};
 use cumo_pool_core::pacer::Collection;
 use magnus::prelude::*;
 use magnus::value::LazyId;
@@ -42,7 +42,10 @@ pub fn is_disabled(ruby: &Ruby) -> bool {
 /// `GC.start`, which ignores Ruby's settings, runs the finalizers and checks for interrupts.
 pub fn by_method(ruby: &Ruby, collection: Collection) -> Result<(), Error> {
     let options = kwargs!(ruby, "full_mark" => collection == Collection::Major);
-    ruby.module_gc().funcall::<_, _, Value>(*START, (options,)).map(drop)
+    let collected = ruby.module_gc().funcall::<_, _, Value>(*START, (options,)).map(drop);
+    // The sweep has left the addresses of dead objects there, and new ones are about to take their slots.
+    stacks::wipe();
+    collected
 }
 
 /// Makes the one malloc in which Ruby checks its own limit.

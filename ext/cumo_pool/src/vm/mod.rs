@@ -66,8 +66,10 @@ fn expect<T>(found: Option<T>, what: &str) -> Checked<T> {
 
 pub fn init(ruby: &Ruby, native: RModule) -> Result<(), Error> {
     collect::init(ruby);
+    threads::init();
     capability::settle(ruby);
     native.define_singleton_method("capabilities", function!(capability::describe_all, 0))?;
     native.define_singleton_method("bindings", function!(frames::bindings, 0))?;
+    native.define_singleton_method("on_wiped_stack", function!(stacks::on_wiped, 0))?;
     native.define_singleton_method("expect_ractors", function!(threads::expect_ractors, 0))
 }

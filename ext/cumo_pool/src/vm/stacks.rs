@@ -2,7 +2,7 @@
 
 use super::objects::{self, Live};
 use super::threads::has_ractors;
-use magnus::Ruby;
+use magnus::{Error, Ruby, Value};
 use rb_sys::VALUE;
 use rustc_hash::FxHashSet;
 use std::ffi::{CStr, c_char, c_void};
@@ -14,6 +14,14 @@ const STALE_BYTES: usize = 32 << 10;
 #[inline(never)]
 pub fn wipe() {
     std::hint::black_box(&mut [0u8; STALE_BYTES]);
+}
+
+/// Yields, with none of those words where the block's calls will be, and leaves none for the stack's next user.
+pub fn on_wiped(ruby: &Ruby) -> Result<Value, Error> {
+    wipe();
+    let outcome = ruby.yield_values(());
+    wipe();
+    outcome
 }
 
 /// Gives `each` the objects that nothing but the running fiber's machine stack keeps alive. It goes through the

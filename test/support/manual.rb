@@ -1,0 +1,14 @@
+# frozen_string_literal: true
+
+require_relative "builds"
+
+module TestSupport
+  # The Ruby of a page in docs/, with each `# =>` and `# raises` turned into an assertion.
+  module Manual
+    def self.code(page)
+      text = File.read(File.join(Builds::ROOT, "docs", page), encoding: "UTF-8")
+      code = text.scan(/^```ruby\n(.*?)^```/m).join
+      code.gsub(/^(.+) # => (.+)$/, 'assert_equal((\2), (\1))').gsub(/^(.+) # raises (.+)$/, 'assert_raises(\2) { \1 }')
+    end
+  end
+end
