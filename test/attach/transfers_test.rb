@@ -36,7 +36,7 @@ class TransfersTest < CumoPoolTest
 
   def test_a_cumo_that_stages_its_reads_keeps_them_and_still_writes_through_the_driver
     in_child(COUNT + <<~RUBY, cumo: { flavour: :newest })
-      assert_equal [1, 1], [copies { array.store_binary(bytes) }, copies { array.to_binary }]
+      assert_equal [1, 0], [copies { array.store_binary(bytes) }, copies { array.to_binary }]
       assert_equal 1, driver.calls(:cuMemHostAlloc)
     RUBY
   end
