@@ -8,7 +8,7 @@ class GrowthTest < CumoPoolTest
 
   # Profiles +steps+ runs of +step+, with buffers and with Cumo's arrays, and with `kept` both outliving
   # the profile and not. Gives the number of growing lines for each.
-  def growing_lines(step, steps: 200, temporary: MIB, env: {})
+  def growing_lines(step, steps: 200, env: {})
     in_child(<<~RUBY, cumo: true, env:)
       [CumoPool.method(:allocate), method(:cumo_array)].product([true, false]).map do |maker, outlives|
         make = maker.to_proc
@@ -18,7 +18,7 @@ class GrowthTest < CumoPoolTest
           garbage do
             kept = outlives ? outer : []
             #{steps}.times do |i|
-              make.call(#{temporary})
+              make.call(MIB)
               #{step}
             end
           end
@@ -53,13 +53,13 @@ class GrowthTest < CumoPoolTest
   end
 
   def test_a_history_that_each_step_replaces_by_a_longer_one_grows
-    assert_equal [1] * 4, growing_lines("kept[0] = make.call((i + 1) * 10 * KIB)", temporary: 8)
-    assert_equal [1] * 4, growing_lines("kept[0] = make.call((i + 100) * KIB)", steps: 20, temporary: 8)
+    assert_equal [1] * 4, growing_lines("kept[0] = make.call((i + 1) * 10 * KIB)")
+    assert_equal [1] * 4, growing_lines("kept[0] = make.call((i + 100) * KIB)", steps: 20)
   end
 
   def test_caches_that_each_step_replaces_by_longer_ones_grow
     step = "kept.replace(Array.new(12) { make.call((i + 1) * KIB) })"
-    assert_equal [1] * 4, growing_lines(step, steps: 64, temporary: 8)
+    assert_equal [1] * 4, growing_lines(step, steps: 64)
   end
 
   def test_a_replaced_history_is_reported_with_what_it_holds
@@ -69,9 +69,9 @@ class GrowthTest < CumoPoolTest
   end
 
   def test_longer_and_longer_temporaries_a_window_and_a_cache_for_each_request_do_not
-    assert_equal [0] * 4, growing_lines("garbage { make.call((i + 1) * KIB) }", temporary: 8)
-    assert_equal [0] * 4, growing_lines("kept[0] = make.call([i + 1, 90].min * KIB)", temporary: 8)
-    assert_equal [0] * 4, growing_lines("kept[0] = make.call((i % 40 + 1) * KIB)", temporary: 8)
+    assert_equal [0] * 4, growing_lines("garbage { make.call((i + 1) * KIB) }")
+    assert_equal [0] * 4, growing_lines("kept[0] = make.call([i + 1, 90].min * KIB)")
+    assert_equal [0] * 4, growing_lines("kept[0] = make.call((i % 40 + 1) * KIB)")
   end
 
   def test_a_loop_with_no_leak_does_not

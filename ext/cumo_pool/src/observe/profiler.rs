@@ -100,7 +100,7 @@ impl Profiler {
         let extent = Extent { address: block.address, size: block.size };
         self.used += block.size;
         self.sample(0);
-        let birth = self.survival.allocate(site, requested, self.recording.timeline.latest().micros);
+        let birth = self.survival.allocate(site, stack, requested, self.recording.timeline.latest().micros);
         self.recording.allocate(block.address, Allocation { block: extent, requested, site, stack, birth });
         if ruby.is_some() && self.survival.wants_census(site) {
             census::schedule();
@@ -110,7 +110,7 @@ impl Profiler {
     pub fn freeing(&mut self, address: u64, by_hand: bool) {
         let Some(allocation) = self.recording.free(address, by_hand, pools()) else { return };
         let Allocation { block, requested, site, stack, birth } = allocation;
-        self.survival.free(site, requested, birth, by_hand);
+        self.survival.free(site, stack, requested, birth, by_hand);
         self.sites.release(stack, requested);
         self.used -= block.size;
         if self.closed.is_none() {

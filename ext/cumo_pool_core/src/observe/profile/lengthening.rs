@@ -1,15 +1,15 @@
-//! Growth by replacement: a site that keeps a few blocks, and replaces them by longer ones.
+//! Growth by replacement: a call stack that keeps a few blocks, and replaces them by longer ones.
 //!
 //! Such a block seldom lives to meet a census, so its survival shows nothing. What shows is that the
 //! site's largest request keeps rising, and that every census finds some of the new sizes alive. A
-//! **record** is a request larger than any that the site made before.
+//! **record** is a request larger than any that the stack made before.
 
 use super::curve::Curve;
 
-/// Fewer records are just a line that is called with several sizes.
+/// Fewer records are just a method that is called with several sizes.
 const WATCHED_RECORDS: u32 = 3;
 
-/// Between two records, the site has had time to replace each of its blocks.
+/// Between two records, the stack has had time to replace each of its blocks.
 const JUDGED_RECORDS: u32 = 2;
 
 #[derive(Clone, Default)]
@@ -19,13 +19,13 @@ pub struct Lengthening {
     largest: u64,
     latest_request: u64,
     records: u32,
-    /// The largest request and the records when the site was last judged, or first watched.
+    /// The largest request and the records when the stack was last judged, or first watched.
     mark: Option<(u64, u32)>,
     /// The bytes in blocks that are larger than the mark, garbage included.
     longer_bytes: u64,
-    /// How many times its largest request the site kept in such blocks, when it was last judged.
+    /// How many times its largest request the stack kept in such blocks, when it was last judged.
     copies: Option<f64>,
-    /// A census found none of them, and the site went on: they are temporaries.
+    /// A census found none of them, and the stack went on: they are temporaries.
     temporary: bool,
 }
 
@@ -68,7 +68,7 @@ impl Lengthening {
         self.curve.halve();
     }
 
-    /// The bytes that the site kept at each sample, if it kept any. Call it after a full collection.
+    /// The bytes that the stack kept at each sample, if it kept any. Call it after a full collection.
     pub fn bytes(&self, samples: usize) -> Option<Vec<u64>> {
         let is_referenced = self.can_be_judged() && self.longer_bytes > 0;
         let copies = if is_referenced { self.longer_bytes as f64 / self.largest as f64 } else { self.copies? };

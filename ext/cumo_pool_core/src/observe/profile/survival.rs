@@ -38,7 +38,6 @@ struct History {
     dropped: Curve,
     /// Collected while the site went on, as a cache's old entries are. They are no part of a leak.
     replaced: Curve,
-    lengthening: Lengthening,
     bytes_at_census: u64,
     activity: Activity,
     blocks: u64,
@@ -57,6 +56,14 @@ impl History {
     }
 }
 
+/// Sizes are followed by stack, because one line may call a library that makes blocks of many sizes.
+#[derive(Clone, Default)]
+struct StackHistory {
+    site: u32,
+    latest_birth: u64,
+    lengthening: Lengthening,
+}
+
 /// One site's share of the result.
 pub struct SiteSurvival {
     /// Bytes at each of [`Survival::sample_micros`]; empty if none ever survived.
@@ -68,6 +75,7 @@ pub struct SiteSurvival {
 #[derive(Clone, Default)]
 pub struct Survival {
     sites: Vec<History>,
+    stacks: Vec<StackHistory>,
     /// The time of each sample but the first and the last.
     micros: Vec<u64>,
     halvings: u32,
@@ -81,7 +89,7 @@ pub struct Survival {
 impl Survival {
     /// Advances the clock, whose new reading is the block's birth. Amortised constant time.
     #[inline]
-    pub fn allocate(&mut self, site: u32, bytes: u64, micros: u64) -> u64 {
+    pub fn allocate(&mut self, site: u32, stack: u32, bytes: u64, micros: u64) -> u64 {
         if self.clock == MAX_INTERVALS << self.halvings {
             self.halve();
         }
@@ -93,7 +101,9 @@ impl Survival {
         history.blocks += 1;
         history.bytes += bytes;
         history.activity.note(self.clock, history.bytes);
-        if history.lengthening.allocate(bytes, self.clock.div_ceil(1 << self.halvings)) {
+        let stack = slot(&mut self.stacks, stack);
+        (stack.site, stack.latest_birth) = (site, self.clock);
+        if stack.lengthening.allocate(bytes, self.clock.div_ceil(1 << self.halvings)) {
             // Not at once, so that censuses fall on all parts of the program's step.
             let due = self.clock + (self.clock - history.activity.first) / FOLLOW_UP_DIVISOR;
             self.follow_up = Some(self.follow_up.map_or(due, |earlier| earlier.min(due)));
@@ -102,11 +112,11 @@ impl Survival {
     }
 
     #[inline]
-    pub fn free(&mut self, site: u32, bytes: u64, birth: u64, by_hand: bool) {
+    pub fn free(&mut self, site: u32, stack: u32, bytes: u64, birth: u64, by_hand: bool) {
         let history = &mut self.sites[site as usize];
         history.blocks -= 1;
         history.bytes -= bytes;
-        history.lengthening.free(bytes);
+        self.stacks[stack as usize].lengthening.free(bytes);
         let until = if by_hand { self.clock } else { self.last_census };
         if self.ended && birth <= until {
             history.lingering += bytes;
@@ -132,12 +142,12 @@ impl Survival {
     pub fn census(&mut self) {
         self.last_census = self.clock;
         self.follow_up = None;
+        self.stacks.iter_mut().for_each(|stack| stack.lengthening.census(stack.latest_birth == self.clock));
         for history in &mut self.sites {
             if history.blocks >= FOLLOWED_BLOCKS && history.blocks > history.most_survivors {
                 self.follow_up = Some(self.clock + self.clock / FOLLOW_UP_DIVISOR);
             }
             history.most_survivors = history.most_survivors.max(history.blocks);
-            history.lengthening.census(history.activity.last == self.clock);
             if !history.has_let_go() {
                 history.replaced.absorb(&std::mem::take(&mut history.dropped));
                 history.bytes_at_census = history.bytes;
@@ -160,11 +170,19 @@ impl Survival {
         let (step, last) = (1 << self.halvings, self.last_sample());
         let mut curves: Vec<Curve> = self.sites.iter().map(|history| history.by_hand.clone()).collect();
         referenced.for_each(|(site, bytes, birth)| curves[site as usize].add(birth.div_ceil(step), last, bytes));
-        self.sites.iter().zip(curves).map(|(history, curve)| self.summarise(history, curve)).collect()
+        let mut longer = vec![Vec::new(); self.sites.len()];
+        for StackHistory { site, lengthening, .. } in &self.stacks {
+            for (bytes, sample) in lengthening.bytes(last as usize + 1).into_iter().flatten().zip(0..) {
+                *slot(&mut longer[*site as usize], sample) += bytes;
+            }
+        }
+        let sites = self.sites.iter().zip(curves).zip(longer);
+        sites.map(|((history, curve), kept)| self.summarise(history, curve, kept)).collect()
     }
 
-    /// `curve` has the site's blocks that are referenced, or were freed by hand.
-    fn summarise(&self, history: &History, mut curve: Curve) -> SiteSurvival {
+    /// `curve` has the site's blocks that are referenced, or were freed by hand. `kept` has the bytes in those
+    /// that it replaces by longer ones, if it does.
+    fn summarise(&self, history: &History, mut curve: Curve, kept: Vec<u64>) -> SiteSurvival {
         let (step, samples) = (1 << self.halvings, self.last_sample() as usize + 1);
         let activity = history.activity.in_samples(step);
         let without_dropped = curve.bytes(samples);
@@ -172,7 +190,7 @@ impl Survival {
         let lasting = if history.has_let_go() { &curve.bytes(samples) } else { &without_dropped };
         let trend = trend::find(lasting, activity);
         if trend.is_none()
-            && let Some(kept) = history.lengthening.bytes(samples)
+            && !kept.is_empty()
             && let trend @ Some(_) = trend::find(&kept, activity)
         {
             return SiteSurvival {
@@ -194,10 +212,10 @@ impl Survival {
     }
 
     fn halve(&mut self) {
-        for History { by_hand, dropped, replaced, lengthening, .. } in &mut self.sites {
+        for History { by_hand, dropped, replaced, .. } in &mut self.sites {
             [by_hand, dropped, replaced].into_iter().for_each(Curve::halve);
-            lengthening.halve();
         }
+        self.stacks.iter_mut().for_each(|stack| stack.lengthening.halve());
         self.micros = self.micros.iter().copied().skip(1).step_by(2).collect();
         self.halvings += 1;
     }
@@ -222,7 +240,7 @@ mod tests {
         let (mut survival, mut kept, mut garbage, mut censuses) = (Survival::default(), VecDeque::new(), vec![], 0);
         for step in 0..steps {
             for index in 0..=temporaries {
-                let birth = survival.allocate(0, BYTES, step);
+                let birth = survival.allocate(0, 0, BYTES, step);
                 if index == 0 {
                     kept.push_back(birth)
                 } else {
@@ -231,7 +249,7 @@ mod tests {
                 garbage.extend(kept.drain(..kept.len().saturating_sub(capacity(step) as usize)));
                 let census = survival.wants_census(0);
                 if census || by_hand {
-                    garbage.drain(..).for_each(|birth| survival.free(0, BYTES, birth, by_hand));
+                    garbage.drain(..).for_each(|birth| survival.free(0, 0, BYTES, birth, by_hand));
                 }
                 if census {
                     survival.census();
@@ -243,7 +261,7 @@ mod tests {
         if matches!(ending, Ending::OutOfScope) {
             garbage.extend(kept.drain(..));
         }
-        garbage.into_iter().for_each(|birth| survival.free(0, BYTES, birth, false));
+        garbage.into_iter().for_each(|birth| survival.free(0, 0, BYTES, birth, false));
         let site = survival.sites(kept.into_iter().map(|birth| (0, BYTES, birth))).remove(0);
         assert!(site.bytes.is_empty() || site.bytes.len() == survival.sample_micros(steps).len());
         (site.trend.is_some(), censuses)
@@ -266,13 +284,13 @@ mod tests {
     /// that length beside blocks that it has kept from the start. Gives the most bytes of each, if it is growing.
     fn replace(steps: u64, caches: usize, ending: Ending, length: fn(u64) -> u64) -> [Option<u64>; 2] {
         let (mut survival, mut kept, mut garbage, mut censuses) = (Survival::default(), vec![], vec![], 0);
-        let constants: Vec<_> = (0..3).map(|_| (1, BYTES, survival.allocate(1, BYTES, 0))).collect();
+        let constants: Vec<_> = (0..3).map(|_| (1, BYTES, survival.allocate(1, 1, BYTES, 0))).collect();
         for step in 0..steps {
             let (bytes, mut fresh) = (length(step) * BYTES, vec![]);
             for site in [0].repeat(caches).into_iter().chain([1]) {
-                let block = (site, bytes, survival.allocate(site, bytes, step));
+                let block = (site, bytes, survival.allocate(site, site, bytes, step));
                 if survival.wants_census(site) {
-                    garbage.drain(..).for_each(|(site, bytes, birth)| survival.free(site, bytes, birth, false));
+                    garbage.drain(..).for_each(|(site, bytes, birth)| survival.free(site, site, bytes, birth, false));
                     survival.census();
                     censuses += 1;
                 }
@@ -285,7 +303,7 @@ mod tests {
         if matches!(ending, Ending::OutOfScope) {
             garbage.append(&mut kept);
         }
-        garbage.into_iter().for_each(|(site, bytes, birth)| survival.free(site, bytes, birth, false));
+        garbage.into_iter().for_each(|(site, bytes, birth)| survival.free(site, site, bytes, birth, false));
         let sites = survival.sites(kept.into_iter().chain(constants));
         [0, 1].map(|site| sites[site].trend.and(sites[site].bytes.iter().copied().max()))
     }

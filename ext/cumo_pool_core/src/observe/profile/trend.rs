@@ -22,7 +22,7 @@ const NOISE_DIVISOR: u64 = 100;
 pub struct Activity {
     allocations: u64,
     pub(super) first: u64,
-    pub(super) last: u64,
+    last: u64,
     /// The site's bytes after its last allocation, garbage included.
     held: u64,
 }
