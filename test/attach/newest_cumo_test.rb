@@ -43,12 +43,10 @@ class NewestCumoTest < CumoPoolTest
     assert_equal [true, :refused], on_both("begin; cumo_array(KIB).freeze.free; rescue FrozenError; :refused; end")
   end
 
-  def test_scalars_stay_on_the_card_only_where_reads_are_staged
-    assert_equal [[false, 0], [true, 1]], on_both(<<~RUBY)
-      scalar = Cumo::SFloat.cast([7])
-      driver.reset_calls
-      assert_equal 7, scalar.extract_cpu
-      [driver.allocation(scalar.address).resident, driver.calls(:cuMemHostAlloc)]
+  def test_its_reads_are_staged_and_so_its_results_stay_on_the_card
+    assert_equal [[false, 0], [true, 3]], on_both(<<~RUBY)
+      scalars = Array.new(3) { cumo_array(1).tap(&:extract_cpu) }
+      [driver.allocation(scalars.last.address).resident, driver.calls(:cuMemHostAlloc)]
     RUBY
   end
 

@@ -40,15 +40,4 @@ class TransfersTest < CumoPoolTest
       assert_equal 1, driver.calls(:cuMemHostAlloc)
     RUBY
   end
-
-  def test_a_count_gets_a_page_and_other_tiny_arrays_do_not
-    in_child(<<~RUBY, cumo: true)
-      def count_true = Cumo::UInt8.new(8).allocate
-      def other = Cumo::UInt8.new(8).allocate
-      kept = [other]
-      assert_equal 512, memory_pool.used_bytes
-      kept << count_true
-      assert_equal 512 + 4096, memory_pool.used_bytes
-    RUBY
-  end
 end

@@ -2,25 +2,22 @@
 
 require_relative "gpu_helper"
 
-# Which of a real Cumo's tiny arrays stay on the host. It depends on the calls inside Cumo, which the
+# Which of a real Cumo's tiny arrays go to the host. It depends on the calls inside Cumo, which the
 # stand-in does not copy.
 class PlacementOnGpuTest < GpuTest
-  def test_values_and_reductions_stay_on_the_host_but_counters_and_matrices_do_not
+  def test_results_that_the_host_reads_go_there_unless_atomics_fill_them
     in_child(<<~RUBY, cumo: true)
       GC.disable
-      value = Cumo::SFloat.new(1).allocate
-      host = CumoPool.snapshot.first[:address]
-      on_host = -> { CumoPool.snapshot.find { _1[:address] == host }[:blocks].count { _1[:state] == :used } }
-      matrix = Cumo::DFloat.new(64, 8).seq
-      mask = matrix.gt(matrix)
-      added = { sum: -> { matrix.sum }, columns: -> { matrix.mean(axis: 0) }, value: -> { Cumo::DFloat.new(1).seq },
-                count: -> { mask.count_true }, matrix: -> { Cumo::DFloat.new(8, 8).seq } }.transform_values do |make|
-        before = on_host.call
-        make.call
-        on_host.call - before
-      end
-      assert_equal({ sum: 1, columns: 1, value: 1, count: 0, matrix: 0 }, added)
-      value.free
+      matrix = Cumo::DFloat.new(8, 8).seq
+      card = CumoPool.snapshot.first[:address]
+      elsewhere = -> { CumoPool.snapshot.reject { _1[:address] == card }.sum { |it| it[:blocks].count { _1[:state] == :used } } }
+      loops = {
+        sum: -> { matrix.sum.extract_cpu }, product: -> { (matrix * 2).to_a }, element: -> { (matrix * 3)[1, 1].to_f },
+        unread: -> { matrix * 4 }, mask: -> { matrix.gt(matrix).to_a }, count: -> { matrix.eq(matrix).count_true.to_i },
+        written: -> { Cumo::DFloat.from_binary("\\0" * 64) }
+      }
+      moved = loops.select { |_, work| elsewhere.call.then { |before| 4.times { work.call } && elsewhere.call > before } }
+      assert_equal %i[sum product element], moved.keys
     RUBY
   end
 end

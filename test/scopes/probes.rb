@@ -38,7 +38,7 @@ module ScopeProbes
   def collections = CumoPool.stats.values_at(:minor_collections, :major_collections).sum
   def ractor_value(ractor) = ractor.respond_to?(:value) ? ractor.value : ractor.take
 
-  def index_view(array) = array.respond_to?(:index_view) ? array.index_view : array.reshape(2, true).transpose.flatten
+  def index_view(array) = array.respond_to?(:index_view) ? array.index_view : array[Cumo::Int32.new(array.size).seq]
 
   # The new thread works in this one's context.
   def on_thread(*arguments, &work)

@@ -21,7 +21,7 @@ module ScopeSharing
 
   def test_an_each_on_another_fiber_outlives_the_scope
     with_cumo(<<~RUBY)
-      CumoPool.scope { ($bytes = Cumo::UInt8.new(4096).fill(3).each).next }
+      CumoPool.scope { ($bytes = Cumo::UInt8.new(4096).fill(3).to_enum).next }
       other = Cumo::UInt8.new(4096).fill(9).to_a
       assert_equal [3], Array.new(4095) { $bytes.next }.uniq
     RUBY

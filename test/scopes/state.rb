@@ -51,7 +51,7 @@ module ScopeState
   def test_state_spares_what_this_fiber_or_a_suspended_one_is_going_through
     with_cumo(<<~RUBY)
       state = Array.new(2) { Cumo::UInt8.new(600).fill(3) }
-      other, seen = state.last.each.tap(&:next), []
+      other, seen = state.last.to_enum.tap(&:next), []
       step = -> { CumoPool.scope(state:) { state.shift and Cumo::UInt8.new(600).fill(9).to_a } }
       state.first.each { |byte| seen << byte and (step.call if seen.size == 1) }
       step.call

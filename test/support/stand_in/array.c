@@ -62,6 +62,8 @@ static VALUE wrap(VALUE class, const rb_data_type_t *type) { return TypedData_Wr
 static VALUE array_new(VALUE class) { return wrap(class, &array_type); }
 static VALUE owner(VALUE self) { return unwrap(self)->base ?: self; }
 
+char *cumo_na_get_pointer(VALUE self) { return unwrap(owner(self))->pointer; }
+
 static char *for_reading(VALUE self) {
     array *data = unwrap(self);
     char *pointer = unwrap(owner(self))->pointer;

@@ -29,7 +29,7 @@ module Cumo
     def marshal_dump = to_binary
     def marshal_load(bytes) = measure(bytes.bytesize / self.class::ELEMENT_BYTE_SIZE, bytes.bytesize).send(:borrow, bytes)
     # For UInt8 alone, as is #store of an Array.
-    def each(&block) = block ? each_byte(&block) : to_enum
+    def each(&) = each_byte(&)
 
     # A view of a Range of the elements, or of one.
     def [](index)
@@ -62,8 +62,9 @@ module Cumo
 
   # The newest's two-byte floats are whole numbers here.
   halves = VERSION.start_with?("0.16") ? { HFloat: ["s", 2], BFloat: ["s", 2] } : {}
-  { UInt8: ["C", 1], SFloat: ["f", 4], DFloat: ["d", 8], **halves }.each do |name, (directive, bytes)|
+  { UInt8: ["C", 1], UInt64: ["Q", 8], SFloat: ["f", 4], DFloat: ["d", 8], **halves }.each do |name, (directive, bytes)|
     type = const_set(name, Class.new(NArray))
+    type.define_method(:allocate, NArray.instance_method(:allocate)) # each of Cumo's classes has its own
     type.const_set(:DIRECTIVE, directive.freeze)
     type.const_set(:ELEMENT_BYTE_SIZE, bytes)
   end

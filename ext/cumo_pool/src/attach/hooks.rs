@@ -30,35 +30,28 @@ pub unsafe extern "C" fn allocate(pointer: *mut u64, size: usize, _flags: c_uint
     // SAFETY: it may raise for a stream that was destroyed, so it comes before this frame owns anything.
     let stream = unsafe { cumo::stream() };
     let mut request = Request::new(size as u64, Owner::Cumo).on(StreamHandle(stream));
-    if placement::is_tiny(request.size) && !cumo::get().is_some_and(|cumo| cumo.stages_reads) {
-        placement::adjust(&mut request);
-    }
-    // SAFETY: Cumo passes the address of a local, and this frame owns nothing.
-    unsafe {
-        match catch_unwind(AssertUnwindSafe(|| allocate::warm_array(&ruby, &request))).map_err(drop) {
-            Ok(Some(address)) => pointer.write(address),
-            Ok(None) => return allocate_slowly(&ruby, pointer, request),
-            Err(()) => return UNKNOWN,
-        }
-    }
+    let origin = placement::choose(&ruby, &mut request);
+    let address = match catch_unwind(AssertUnwindSafe(|| allocate::warm_array(&ruby, &request))).map_err(drop) {
+        // SAFETY: this frame owns nothing.
+        Ok(warm) => warm.or_else(|| unsafe { allocate_slowly(&ruby, request) }),
+        Err(()) => None,
+    };
+    let Some(address) = address else { return UNKNOWN };
+    placement::allocated(&ruby, &request, address, origin);
+    // SAFETY: Cumo passes the address of a local.
+    unsafe { pointer.write(address) };
     status::SUCCESS
 }
 
+/// Gives nothing after a panic.
+///
 /// # Safety
-/// `pointer` is writable, and the caller's frame owns nothing.
+/// It raises, so the caller's frame must own nothing.
 #[inline(never)]
-unsafe fn allocate_slowly(ruby: &Ruby, pointer: *mut u64, request: Request) -> c_uint {
-    let error = match catch_unwind(AssertUnwindSafe(|| allocate_array(ruby, request))).map_err(drop) {
-        Ok(Ok(address)) => {
-            // SAFETY: Cumo passes the address of a local.
-            unsafe { pointer.write(address) };
-            return status::SUCCESS;
-        }
-        Ok(Err(error)) => error,
-        Err(()) => return UNKNOWN,
-    };
+unsafe fn allocate_slowly(ruby: &Ruby, request: Request) -> Option<u64> {
+    let allocated = catch_unwind(AssertUnwindSafe(|| allocate_array(ruby, request))).ok()?;
     // SAFETY: no lock is held, and nothing in this frame is left to drop.
-    unsafe { magnus::rb_sys::resume_error(error) }
+    Some(allocated.unwrap_or_else(|error| unsafe { magnus::rb_sys::resume_error(error) }))
 }
 
 /// `cudaFree`. Cumo reports a failure, or raises it. Its static destructors call this

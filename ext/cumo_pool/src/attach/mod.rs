@@ -19,11 +19,10 @@ use std::sync::atomic::Ordering::Relaxed;
 
 /// Returns why not, if the slots could not be rebound; they are then as they were.
 fn rebind(ruby: &Ruby) -> Option<String> {
-    placement::find_classes(ruby);
-    try_rebind().err()
+    try_rebind(ruby).err()
 }
 
-fn try_rebind() -> Result<(), String> {
+fn try_rebind(ruby: &Ruby) -> Result<(), String> {
     let runtime = process::runtime().map_err(|error| error.to_string())?;
     runtime.machine.driver().map_err(|error| match runtime.machine.backend() {
         Backend::Host => format!("the pool is on host memory, which Cumo cannot use ({error})"),
@@ -46,6 +45,9 @@ fn try_rebind() -> Result<(), String> {
     contexts::install(&library);
     cumo.is_attached.store(true, Relaxed);
     transfers::install(&library, cumo.stages_reads);
+    if !cumo.stages_reads {
+        placement::install(ruby, &library);
+    }
     Ok(())
 }
 

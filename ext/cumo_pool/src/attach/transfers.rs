@@ -4,6 +4,7 @@
 //! waiting for the device. On a managed block that pulls every page to the host, and the next kernel
 //! faults them back. If the driver's copy fails, the plain one follows, so errors stay as Cumo has them.
 
+use super::placement;
 use crate::cumo::{Library, page_size};
 use crate::ruby::process;
 use cumo_pool_core::allocator::Block;
@@ -32,11 +33,16 @@ fn block_on_card(address: u64, length: u64) -> Option<Block> {
 /// Says whether `transfer` succeeded.
 fn through_driver(block: &Block, address: u64, transfer: impl FnOnce(Place) -> Result<()>) -> bool {
     let place = Place { block, stream: &StreamRef::NULL, offset: address - block.address };
-    catch_unwind(AssertUnwindSafe(|| transfer(place).is_ok())).unwrap_or(false)
+    let is_done = catch_unwind(AssertUnwindSafe(|| transfer(place).is_ok())).unwrap_or(false);
+    if is_done {
+        placement::copied_by_driver(block.address, block.size);
+    }
+    is_done
 }
 
 /// `memcpy`. Cumo also copies between its own arrays, element by element and row by row; that stays on the host.
 unsafe extern "C" fn copy(to: *mut c_void, from: *const c_void, length: usize) -> *mut c_void {
+    placement::written_by_host(to as u64);
     let is_foreign = |_: &Block| process::started().is_some_and(|runtime| !runtime.machine.holds(from as u64));
     // SAFETY: as for `memcpy`, both ranges are valid and apart.
     unsafe {

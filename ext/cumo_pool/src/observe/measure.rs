@@ -18,12 +18,12 @@ pub struct Measure {
     thread: VALUE,
     allocations: u64,
     bytes: u64,
-    need: Option<Need>,
+    search: Option<PeakSearch>,
 }
 
 /// Tells the thread's live blocks from its garbage.
 #[derive(Default)]
-struct Need {
+struct PeakSearch {
     sizes: FxHashMap<u64, u64>,
     held: u64,
     peak: u64,
@@ -41,7 +41,7 @@ enum CensusStage {
     Finalizing,
 }
 
-impl Need {
+impl PeakSearch {
     fn settle(&mut self) {
         self.peak = self.peak.max(std::mem::take(&mut self.claimed));
         self.stage = CensusStage::Awaited;
@@ -78,33 +78,33 @@ impl Measure {
         if self.thread == ruby.thread_current().as_raw() {
             self.allocations += 1;
             self.bytes = self.bytes.saturating_add(requested);
-            self.need.iter_mut().for_each(|need| need.allocated(requested, block.address));
+            self.search.iter_mut().for_each(|search| search.allocated(requested, block.address));
         }
     }
 
     pub fn freeing(&mut self, address: u64) {
-        self.need.iter_mut().for_each(|need| need.freeing(address));
+        self.search.iter_mut().for_each(|search| search.freeing(address));
     }
 
     pub fn begin_census(&mut self) {
-        self.need.iter_mut().for_each(|need| need.stage = CensusStage::Collecting);
+        self.search.iter_mut().for_each(|search| search.stage = CensusStage::Collecting);
     }
 
     pub fn end_census(&mut self) {
-        self.need.iter_mut().for_each(|need| need.stage = CensusStage::Finalizing);
+        self.search.iter_mut().for_each(|search| search.stage = CensusStage::Finalizing);
     }
 }
 
 fn start(ruby: &Ruby, wants_peak: bool) -> u64 {
     let (id, thread) = (next_id(), ruby.thread_current().as_raw());
-    let measure = Measure { thread, allocations: 0, bytes: 0, need: wants_peak.then(Need::default) };
+    let measure = Measure { thread, allocations: 0, bytes: 0, search: wants_peak.then(PeakSearch::default) };
     with_observers(|observers| observers.measures.push((id, measure)));
     id
 }
 
 /// The allocations, their bytes and the peak; none in a child that was forked meanwhile.
 fn stop(id: u64) -> (u64, u64, Option<u64>) {
-    let result = |it: Measure| (it.allocations, it.bytes, it.need.map(|need| need.peak.max(need.claimed)));
+    let result = |it: Measure| (it.allocations, it.bytes, it.search.map(|search| search.peak.max(search.claimed)));
     with_observers(|observers| take(&mut observers.measures, id)).map_or((0, 0, None), result)
 }
 

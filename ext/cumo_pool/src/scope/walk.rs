@@ -2,7 +2,7 @@
 //! so neither an object's own `each` or `hash` nor the depth of a structure matters.
 
 use super::registry::Role;
-use crate::vm::objects::{Layout, Live, StillHeap};
+use crate::vm::objects::{Keeping, Live, StillHeap};
 use crate::vm::types::DataType;
 use crate::vm::watchlist::Watchable;
 use rustc_hash::FxHashSet;
@@ -41,10 +41,10 @@ impl<'heap> Walk<'heap> {
     /// part of a native object, which has no other way to hold an array.
     #[inline(always)]
     fn meet(&mut self, object: Live<'heap>, is_in_native: bool) {
-        let may_lead_on = match object.layout() {
-            Layout::Closed => return,
-            Layout::Native(data_type) => is_in_native || data_type.name() != b"proc",
-            Layout::Plain | Layout::Hidden => true,
+        let may_lead_on = match object.keeping() {
+            Keeping::Closed => return,
+            Keeping::Native(data_type) => is_in_native || data_type.name() != b"proc",
+            Keeping::Plain | Keeping::Hidden => true,
         };
         if may_lead_on && self.seen.insert(object) {
             self.pending.push(object);
@@ -53,14 +53,14 @@ impl<'heap> Walk<'heap> {
 
     fn enter(&mut self, object: Live<'heap>) {
         let still = self.still;
-        match object.layout() {
-            Layout::Native(data_type) if is_container(data_type) => {
+        match object.keeping() {
+            Keeping::Native(data_type) if is_container(data_type) => {
                 still.each_marked(object, |it| self.meet(it, false))
             }
             // The running fiber's stack has the scope's own temporaries.
-            Layout::Native(_) if still.is_running(object) => {}
-            Layout::Native(data_type) if !data_type.marks() || data_type.name() == b"VM" => {}
-            Layout::Native(_) | Layout::Hidden if self.reach == Reach::All => {
+            Keeping::Native(_) if still.is_running(object) => {}
+            Keeping::Native(data_type) if !data_type.marks() || data_type.name() == b"VM" => {}
+            Keeping::Native(_) | Keeping::Hidden if self.reach == Reach::All => {
                 still.each_marked(object, |reference| self.meet(reference, true))
             }
             _ => still.each_content(object, |content| self.meet(content, false)),

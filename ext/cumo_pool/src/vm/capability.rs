@@ -30,7 +30,7 @@ use Capability::*;
 
 const ALL: [(Capability, &str, &str); 5] = [
     (Statistics, "statistics", "every collection that the pool asks for is a full one"),
-    (Frames, "frames", "profiles name no lines, and small results stay on the card"),
+    (Frames, "frames", "profiles name no lines, and small results are placed less well"),
     (Fibers, "fibers", "pacing and scopes are off too"),
     (Pacing, "pacing", "the pool collects through Ruby's public C calls"),
     (Scopes, "scopes", "scopes only yield"),

@@ -74,6 +74,17 @@ pub fn fingerprint<const DEPTH: usize>(ruby: &Ruby) -> u64 {
     rustc_hash::FxBuildHasher.hash_one((frames, lines))
 }
 
+/// Numbers that tell the innermost methods apart, as long as no compaction moves them. Zero stands for none.
+#[inline]
+pub fn innermost<const DEPTH: usize>(_gvl: &Ruby) -> [u64; DEPTH] {
+    let mut frames = [0; DEPTH];
+    if Capability::Frames.is_on() {
+        // SAFETY: the GVL is held, there is room, and lines need not be asked for.
+        unsafe { rb_sys::rb_profile_frames(0, DEPTH as i32, frames.as_mut_ptr(), std::ptr::null_mut()) };
+    }
+    frames
+}
+
 /// The name and the class of the innermost method. It makes no Ruby object.
 #[inline]
 pub fn current_method(_gvl: &Ruby) -> Option<(ID, VALUE)> {

@@ -54,7 +54,7 @@ pub struct Live<'heap>(pub(super) VALUE, PhantomData<&'heap ()>);
 
 /// How an object keeps others.
 #[derive(Clone, Copy)]
-pub enum Layout {
+pub enum Keeping {
     /// It keeps nothing that can change: a number, a bare String, code, a class, or anything deeply frozen.
     Closed,
     /// In elements, entries, members or instance variables.
@@ -197,16 +197,16 @@ impl Live<'_> {
     }
 
     #[inline(always)]
-    pub fn layout(self) -> Layout {
+    pub fn keeping(self) -> Keeping {
         let rb_sys::RBasic { flags, klass, .. } = *self.header();
         match self.builtin_type() {
-            RUBY_T_STRING | RUBY_T_FILE | RUBY_T_REGEXP | RUBY_T_MATCH if self.has_variables() => Layout::Plain,
-            RUBY_T_IMEMO if VARIABLE_HOLDERS.contains(&(flags >> KIND_SHIFT & 0xf)) => Layout::Hidden,
+            RUBY_T_STRING | RUBY_T_FILE | RUBY_T_REGEXP | RUBY_T_MATCH if self.has_variables() => Keeping::Plain,
+            RUBY_T_IMEMO if VARIABLE_HOLDERS.contains(&(flags >> KIND_SHIFT & 0xf)) => Keeping::Hidden,
             RUBY_T_OBJECT | RUBY_T_ARRAY | RUBY_T_HASH | RUBY_T_STRUCT | RUBY_T_DATA if flags & SHAREABLE == 0 => {
-                let otherwise = if klass == 0 { Layout::Hidden } else { Layout::Plain };
-                self.native().map_or(otherwise, |(data_type, _)| Layout::Native(data_type))
+                let otherwise = if klass == 0 { Keeping::Hidden } else { Keeping::Plain };
+                self.native().map_or(otherwise, |(data_type, _)| Keeping::Native(data_type))
             }
-            _ => Layout::Closed,
+            _ => Keeping::Closed,
         }
     }
 

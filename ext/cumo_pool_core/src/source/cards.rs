@@ -5,7 +5,7 @@ use super::catch_up::{CatchUp, Progress};
 use super::{Placement, host_capacity};
 use crate::base::size::MIB;
 use crate::base::sync::Mutex;
-use crate::base::{Capacity, Context, Error, Kind, LimitCell, Result, status};
+use crate::base::{Capacity, Context, Error, Kind, LimitCell, Result, StreamHandle, status};
 use crate::driver::{Device, Driver};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -135,6 +135,19 @@ impl Cards {
         // Listed again, because a segment that was released meanwhile may be in the free figure.
         budget.read_knowing(now, on_card().iter().map(|segment| segment.size).sum());
         Ok(())
+    }
+
+    pub(super) fn fetch_to_card(&self, address: u64, size: u64, stream: StreamHandle) {
+        let held = self.segments.lock().held.range(..=address).next_back().map(|(_, held)| *held);
+        if let Some(HeldSegment { segment, placement: Placement::Card, .. }) = held
+            && segment.kind == Kind::Managed
+            && address + size <= segment.address + segment.size
+        {
+            _ = self.driver.relaxed(|| {
+                self.driver.prefetch(address, size, segment.context.device, stream);
+                Ok(())
+            });
+        }
     }
 
     pub(super) fn holds(&self, address: u64) -> bool {

@@ -115,6 +115,12 @@ impl Machine {
         self.cards.as_ref().is_ok_and(|cards| cards.holds(address))
     }
 
+    /// Queues the move of a range back to the card, if its segment belongs there. `stream` is live, and of the
+    /// calling thread's context. Only a hint.
+    pub fn fetch_to_card(&self, address: u64, size: u64, stream: StreamHandle) {
+        self.cards.iter().for_each(|cards| cards.fetch_to_card(address, size, stream));
+    }
+
     pub fn retry_releases(&self) {
         self.cards.iter().for_each(|cards| cards.retry_releases());
     }

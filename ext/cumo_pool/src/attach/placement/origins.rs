@@ -1,0 +1,69 @@
+//! Which places in the program make tiny blocks that the host then reads. Both tables forget on a collision.
+
+use crate::vm::frames;
+use cumo_pool_core::base::size::GRAIN;
+use magnus::Ruby;
+use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+
+/// `allocate`, Cumo's operation, and two frames of its callers.
+const FRAMES: usize = 4;
+
+/// One read sends so many of an origin's blocks to the host. So it need not read each, and where reads stop, the
+/// blocks soon stay on the card again.
+const BLOCKS_PER_READ: u32 = 3;
+
+/// An origin's bits above this, and below it how many blocks are yet to go to the host.
+const COUNT_MASK: u32 = BLOCKS_PER_READ.next_power_of_two() - 1;
+
+static ORIGINS: [AtomicU32; 1024] = [const { AtomicU32::new(0) }; 1024];
+
+/// The latest tiny blocks, each as part of its address and its origin.
+static MADE: [AtomicU64; 512] = [const { AtomicU64::new(0) }; 512];
+
+/// A hash of a size and of the lines that asked for it.
+#[derive(Clone, Copy)]
+pub struct BlockOrigin(u32);
+
+impl BlockOrigin {
+    #[inline]
+    pub fn here(ruby: &Ruby, size: u64) -> Self {
+        let hash = (frames::fingerprint::<FRAMES>(ruby) ^ size).wrapping_mul(0x9E37_79B9_7F4A_7C15);
+        Self((hash >> 32) as u32 & !COUNT_MASK)
+    }
+
+    fn slot(self) -> &'static AtomicU32 {
+        &ORIGINS[(self.0 >> 16) as usize % ORIGINS.len()]
+    }
+
+    /// Asking uses up one block.
+    #[inline]
+    pub fn is_read(self) -> bool {
+        let entry = self.slot().load(Relaxed);
+        let is_read = entry & !COUNT_MASK == self.0 && entry & COUNT_MASK > 0;
+        if is_read {
+            self.slot().store(entry - 1, Relaxed);
+        }
+        is_read
+    }
+
+    #[inline]
+    pub fn made(self, address: u64) {
+        let (slot, number) = place_of(address);
+        slot.store(number << 32 | u64::from(self.0), Relaxed);
+    }
+}
+
+fn place_of(address: u64) -> (&'static AtomicU64, u64) {
+    let number = address / GRAIN;
+    (&MADE[number as usize % MADE.len()], number & u64::from(u32::MAX))
+}
+
+/// Does nothing unless the block is one of the latest tiny ones.
+pub fn set_read(address: u64, is_read: bool) {
+    let (slot, number) = place_of(address);
+    let entry = slot.load(Relaxed);
+    if entry >> 32 == number {
+        let origin = BlockOrigin(entry as u32);
+        origin.slot().store(origin.0 | if is_read { BLOCKS_PER_READ } else { 0 }, Relaxed);
+    }
+}
