@@ -9,7 +9,7 @@ class OutOfMemoryMessageTest < CumoPoolTest
     messages = limited(<<~RUBY)
       refusal = ->(bytes) { assert_raises(Cumo::CUDA::OutOfMemoryError) { cumo_array(bytes) }.message }
       messages = [refusal[65 * MIB]]
-      kept = Array.new(60) { cumo_array(MIB) }
+      kept = Array.new(120) { cumo_array(MIB / 2) }
       messages << refusal[16 * MIB]
       kept.each_slice(2) { _1.first.free }
       messages << refusal[16 * MIB]
@@ -23,8 +23,8 @@ class OutOfMemoryMessageTest < CumoPoolTest
 
   def test_a_leak_near_the_limit_is_live_data_whatever_gaps_it_leaves
     message, *figures = in_child(<<~RUBY, env: { CUMO_MEMORY_POOL_LIMIT: "256MiB" })
-      kept = Array.new(256) { CumoPool.allocate(MIB) }
-      39.times { kept[_1 * 6].free }
+      kept = Array.new(512) { CumoPool.allocate(MIB / 2) }
+      78.times { kept[_1 * 6].free }
       error = assert_raises(Cumo::CUDA::OutOfMemoryError) { CumoPool.allocate(8 * MIB) }
       [error.message, error.requested_bytes, error.live_bytes, error.limit_bytes]
     RUBY

@@ -137,7 +137,8 @@ class MemoryHeldTest < CumoPoolTest
   def test_the_idle_thread_starts_only_where_it_has_work
     threads = "Dir['/proc/self/task/*/comm'].count { File.read(_1).start_with?('cumo_pool') }"
     assert_equal 0, in_child("CumoPool.allocate(MIB); sleep 0.1; #{threads}")
-    assert_equal 0, in_child("#{JOB}job; sleep 0.1; #{threads}", env: { CUMO_MEMORY_POOL_IDLE: "off" })
+    unwanted = { CUMO_MEMORY_POOL_IDLE: "off", CUMO_MEMORY_POOL_GC: "off" }
+    assert_equal 0, in_child("#{JOB}job; sleep 0.1; #{threads}", env: unwanted)
     assert in_child("#{JOB}job; eventually { #{threads} == 1 }")
   end
 

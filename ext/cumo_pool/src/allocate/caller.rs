@@ -2,8 +2,7 @@
 
 use crate::ruby::error::{self, OrRaise};
 use crate::ruby::{gvl, interrupts};
-use crate::vm::{self, collect};
-use cumo_pool_core::allocator::Effort;
+use crate::vm;
 use cumo_pool_core::base::{Error as CoreError, OutOfMemory, status};
 use magnus::error::ErrorType;
 use magnus::prelude::*;
@@ -11,11 +10,21 @@ use magnus::{Error, RObject, Ruby};
 
 #[derive(Clone, Copy)]
 pub enum Caller<'a> {
-    /// Cumo, in the middle of an operation. Other threads may run only once memory has run out.
+    /// Cumo, in the middle of an operation. It keeps the GVL, as Cumo's own pool does: to get it back would take
+    /// a time slice for each busy thread, and those would use up the room that it has made.
     Array(&'a Ruby),
     Buffer(&'a Ruby),
     /// The C API: any thread, with or without the GVL, and expecting no exception.
     Native,
+}
+
+/// How much of Ruby a step of the ladder may use.
+#[derive(Clone, Copy)]
+pub(super) enum Access<'a> {
+    None,
+    /// Only C functions that check for no interrupt.
+    Functions(&'a Ruby),
+    Methods(&'a Ruby),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,29 +87,28 @@ impl Caller<'_> {
     }
 
     /// Runs `work`, which may wait for the card, without the GVL where the caller allows that.
-    pub(super) fn waiting<T>(self, effort: Effort, work: impl FnOnce() -> T) -> Result<T, Error> {
-        match (self, effort) {
-            (Self::Native, _) | (Self::Array(_), Effort::Grow) => Ok(work()),
-            _ => gvl::without(work),
+    pub(super) fn waiting<T>(self, work: impl FnOnce() -> T) -> Result<T, Error> {
+        match self {
+            Self::Native | Self::Array(_) => Ok(work()),
+            Self::Buffer(_) => gvl::without(work),
         }
     }
 
-    /// Runs `steps`, which call Ruby. If they cannot run on this thread but a bare collection can,
-    /// `after_bare_collection` takes their place. A C caller's exceptions are queued like interrupts.
+    /// Runs `steps` with as much of Ruby as this thread may use, if any. A C caller's exceptions are queued like
+    /// interrupts.
     pub(super) fn collecting<T>(
         self,
-        steps: impl Fn(&Ruby) -> Result<Option<T>, Error>,
-        after_bare_collection: impl FnOnce() -> Result<Option<T>, Error>,
+        mut steps: impl FnMut(Access) -> Result<Option<T>, Error>,
     ) -> Result<Option<T>, Error> {
         let Some(ruby) = self.ruby() else { return Ok(None) };
         if !matches!(self, Self::Native) {
-            return steps(&ruby);
+            return steps(Access::Methods(&ruby));
         }
         if !interrupts::can_hold(&ruby) {
-            return collect::full_without_interrupts(&ruby).and_then(|()| after_bare_collection());
+            return steps(Access::Functions(&ruby));
         }
         let mut outcome = None;
-        interrupts::hold(&ruby, &mut || match steps(&ruby)
+        interrupts::hold(&ruby, &mut || match steps(Access::Methods(&ruby))
             .map(|done| outcome = done)
             .as_ref()
             .map_err(Error::error_type)

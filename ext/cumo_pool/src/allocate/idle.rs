@@ -2,12 +2,15 @@
 //!
 //! A sweep makes no call that waits for the card: the segments that it picks are put off. Between sweeps the thread
 //! polls until their context has caught up, and then frees them one at a time, under no pool's lock.
+//!
+//! It also ticks the gauge, because the pacer looks for dead data by the clock and the warm path reads none.
 
 use crate::ruby::process;
 use cumo_pool_core::allocator::Effort;
 use cumo_pool_core::base::fork::PerProcess;
 use cumo_pool_core::base::sync::Mutex;
 use cumo_pool_core::driver::without_waiting;
+use cumo_pool_core::pacer::MAJOR_INTERVAL;
 use cumo_pool_core::pool::{IDLE_CHECKS, IDLE_KEPT};
 use cumo_pool_core::runtime::Runtime;
 use cumo_pool_core::source::Progress;
@@ -38,18 +41,31 @@ impl Sweeper {
     }
 
     fn run(&self, runtime: &Runtime, interval: Duration) -> Option<()> {
-        sleep(interval);
+        let mut ticked = Instant::now();
+        let mut rest = |mut left: Duration| {
+            let period = MAJOR_INTERVAL / IDLE_CHECKS;
+            while !left.is_zero() {
+                let nap = left.min(period.saturating_sub(ticked.elapsed()));
+                sleep(nap);
+                left -= nap;
+                if ticked.elapsed() >= period {
+                    runtime.gauge.tick();
+                    ticked = Instant::now();
+                }
+            }
+        };
+        rest(interval);
         loop {
             self.step(|| without_waiting(|| sweep(runtime)))?;
             let swept = Instant::now();
             loop {
                 match self.step(|| runtime.machine.release_put_off())? {
                     Progress::Offered => {}
-                    Progress::CardIsBusy if swept.elapsed() < interval => sleep(POLL),
+                    Progress::CardIsBusy if swept.elapsed() < interval => rest(POLL),
                     Progress::CardIsBusy | Progress::Done => break,
                 }
             }
-            sleep(interval.saturating_sub(swept.elapsed()));
+            rest(interval.saturating_sub(swept.elapsed()));
         }
     }
 }
@@ -65,7 +81,9 @@ static SWEEPER: PerProcess<Sweeper> = PerProcess::empty();
 
 /// Call after growth. A process that never holds much never gets the thread.
 pub fn watch(runtime: &'static Runtime) {
-    let (Some(idle), sweeper) = (process::settings().idle, SWEEPER.get_or_init(Sweeper::default)) else { return };
+    let (settings, sweeper) = (process::settings(), SWEEPER.get_or_init(Sweeper::default));
+    // Where segments are never idle, it only ticks.
+    let Some(idle) = settings.idle.or(settings.pacing.then_some(Duration::MAX)) else { return };
     if sweeper.started.load(SeqCst) || runtime.reserved() <= IDLE_KEPT || sweeper.started.swap(true, SeqCst) {
         return;
     }

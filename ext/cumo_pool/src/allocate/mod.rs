@@ -42,8 +42,10 @@ pub fn block(
     let runtime = process::runtime()?;
     let block = match attempt(runtime, Request { effort: Effort::Cached, ..request }) {
         Err(Error::NeedsMoreEffort | Error::OutOfMemory(_)) => {
-            ladder::climb(caller, origin, &|runtime, effort| attempt(runtime, Request { effort, ..request }))
-                .inspect(|_| idle::watch(runtime))?
+            ladder::climb(caller, origin, request.size, &|runtime, effort| {
+                attempt(runtime, Request { effort, ..request })
+            })
+            .inspect(|_| idle::watch(runtime))?
         }
         done => done?,
     };

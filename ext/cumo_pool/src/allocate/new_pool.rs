@@ -12,7 +12,7 @@ pub fn new_pool(
     device: Option<u32>,
     options: PoolOptions,
 ) -> Result<Arc<Pool>, AllocationError> {
-    ladder::climb(caller, Origin::Chosen, &|runtime, effort| {
+    ladder::climb(caller, Origin::Chosen, options.initial_size, &|runtime, effort| {
         if effort == Effort::Headroom {
             runtime.machine.yield_headroom(kind, device, size::round(options.initial_size))?;
         }

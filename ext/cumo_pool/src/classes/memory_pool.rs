@@ -40,6 +40,7 @@ pub fn stats_hash(ruby: &Ruby, stats: &Stats) -> Result<RHash, Error> {
         minor_collections: tally.minor,
         major_collections: tally.major,
         collection_seconds: tally.time.as_secs_f64(),
+        out_of_memory_errors: crate::ruby::process::started().map_or(0, |runtime| runtime.ladder.failures()),
     }))
 }
 

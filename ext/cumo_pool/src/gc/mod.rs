@@ -78,7 +78,6 @@ pub fn promise(change: i64) {
 }
 
 /// Those bytes, if there is `room` for them. A scope that cannot end before memory does is no help.
-#[expect(dead_code, reason = "the pacer is yet to read it")]
 fn promised(room: u64) -> u64 {
     PROMISED.get().map(|bytes| bytes.load(Relaxed) as u64).filter(|&bytes| bytes <= room).unwrap_or(0)
 }
@@ -107,14 +106,17 @@ pub fn collect_now(ruby: &Ruby, runtime: &Runtime, collection: Collection) -> Re
 }
 
 fn read(ruby: &Ruby, runtime: &Runtime) -> Reading {
+    let (room, risen) = (runtime.room().unwrap_or(u64::MAX), runtime.gauge.risen());
     Reading {
         level: runtime.gauge.level(),
+        risen,
+        promised: promised(room.saturating_add(risen)),
         block: runtime.gauge.latest(),
         time: LOADED.elapsed(),
-        room: runtime.room().unwrap_or(u64::MAX),
+        room,
         garbage_limit: process::settings().garbage_limit(),
         majors: statistics::major_count(ruby),
-        slots: Capability::Statistics.is_on().then(|| statistics::slots(ruby)),
+        objects: Capability::Statistics.is_on().then(|| statistics::marked_slots(ruby)),
         finalizing: statistics::is_finalizing(ruby),
     }
 }
@@ -162,9 +164,10 @@ fn answer_gauge(ruby: &Ruby, runtime: &Runtime) -> Result<(), Error> {
     let reading = read(ruby, runtime);
     let eager = EAGER.load(Relaxed).then_some(Decision::Collect(Collection::Minor));
     match eager.unwrap_or_else(|| with_state(|state| state.pacer.decide(reading))) {
-        Decision::Wait(allowance) => {
+        Decision::Allow(allowance) => gauge.allow(allowance),
+        Decision::Arm(allowance) => {
             gauge.arm(allowance);
-            warn_if_squeezed(runtime, reading.room);
+            warn_if_slowed(runtime, reading.room);
         }
         Decision::Collect(_) if collect::is_disabled(ruby) => {
             // The program may allocate nothing from the pool while the GC is on, so Ruby is told to collect then.
@@ -178,8 +181,8 @@ fn answer_gauge(ruby: &Ruby, runtime: &Runtime) -> Result<(), Error> {
     Ok(())
 }
 
-fn warn_if_squeezed(runtime: &Runtime, room: u64) {
-    if with_state(|state| state.pacer.is_squeezed() && !std::mem::replace(&mut state.has_warned, true)) {
+fn warn_if_slowed(runtime: &Runtime, room: u64) {
+    if with_state(|state| state.pacer.is_slowed_by_limit() && !std::mem::replace(&mut state.has_warned, true)) {
         let limit = runtime.defaults.current().and_then(|pool| pool.source().current_limit());
         _ = writeln!(
             std::io::stderr(),

@@ -23,7 +23,8 @@ macro_rules! statistics {
 statistics! {
     pub minor_count = "minor_gc_count";
     pub major_count = "major_gc_count";
-    pub slots = "heap_available_slots";
+    /// The objects that survived the latest collection.
+    pub marked_slots = "heap_marked_slots";
     final_slots = "heap_final_slots";
     /// Ruby collects when so many bytes have been allocated since it last did.
     pub(super) malloc_limit = "malloc_increase_bytes_limit";

@@ -9,8 +9,10 @@ pub enum Effort {
     Cached,
     /// New memory from the source too.
     Grow,
-    /// Also give up what it caches, and take holes from other streams.
+    /// Also give up as much of its cache as makes room, and take holes from other streams.
     Reclaim,
+    /// Also put the block in any hole, whatever it may pin there.
+    Scavenge,
     /// Also take the default limit's headroom: the last try before the error.
     Headroom,
 }
@@ -29,12 +31,14 @@ pub struct Request {
     pub effort: Effort,
     /// The host is likely to read the block, and no kernel counts into it.
     pub for_host: bool,
+    /// How many of the bytes in use may be garbage that the next collection frees. Only the slow path reads it.
+    pub young: u64,
 }
 
 impl Request {
     /// A request on the null stream, at every effort but the last.
     pub fn new(size: u64, owner: Owner) -> Self {
-        Self { size, stream: StreamHandle::NULL, owner, effort: Effort::Reclaim, for_host: false }
+        Self { size, stream: StreamHandle::NULL, owner, effort: Effort::Scavenge, for_host: false, young: 0 }
     }
 
     pub fn on(self, stream: StreamHandle) -> Self {

@@ -1,7 +1,7 @@
 //! Looking into an arena: reports, searches and the invariant checker.
 
 use super::node::{NIL, NodeState};
-use super::{Arena, Counters, SegmentSpec};
+use super::{Arena, Counters, SegmentSpec, close_fit};
 use crate::base::Owner;
 use crate::base::size::GRAIN;
 use std::collections::HashSet;
@@ -96,6 +96,7 @@ impl Arena {
                     ensure!(binned.remove(&id) && (before == NIL || !self.nodes[before].state.is_binned()));
                 } else {
                     ensure!(self.table.find(&self.nodes, node.address) == Some(id) && address <= segment.cut);
+                    ensure!(segment.safe_bytes <= close_fit(node.size));
                     recount.used += if node.state == NodeState::Recent { 0 } else { node.size };
                     recent += usize::from(node.state == NodeState::Recent);
                     listed += 1;
@@ -109,6 +110,7 @@ impl Arena {
             recount.reserved += segment.spec.size;
             recount.cut += segment.cut - segment.spec.address;
         }
+        ensure!(self.risk == self.live_segments().map(|segment| segment.at_stake() - segment.safe_bytes).sum());
         ensure!(binned.is_empty() && nodes == self.nodes.in_use() && listed == self.table.len());
         ensure!(recount == self.counters && recent == self.recent.len() && class_bytes == self.class_bytes);
         Ok(())

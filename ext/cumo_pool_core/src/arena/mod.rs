@@ -17,11 +17,13 @@ mod bins;
 mod inspect;
 mod node;
 mod recent;
+mod risk;
 mod segments;
 #[cfg(test)]
 mod tests;
 
 pub use inspect::{BlockReport, BlockState};
+pub use risk::{Leeway, close_fit};
 pub use segments::SegmentSpec;
 
 use crate::base::Owner;
@@ -47,10 +49,6 @@ impl Class {
     pub const ALL: [Self; 4] = [Self::HostKept, Self::Tiny, Self::Small, Self::Large];
 }
 
-/// A segment's holes serve only requests of at least this part of the block that opened it. Otherwise a small
-/// result would settle in the tail of each large temporary's segment, and pin them all.
-const SIZE_SPREAD: u64 = 16;
-
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Counters {
     pub used: u64,
@@ -66,8 +64,12 @@ pub struct Counters {
 /// - A used or recent node is in `table`. Any other is in its class's `empties` if it spans
 ///   its segment, and otherwise in its class's `holes`.
 /// - `used <= cut <= reserved`.
+/// - `risk` is the sum of its segments' risks. Only a block that is put there by force takes it over `most_risk`.
 pub struct Arena {
     counters: Counters,
+    risk: u64,
+    most_risk: u64,
+    least_fill: u64,
     nodes: Nodes,
     table: AddressTable,
     recent: Recent,
@@ -83,6 +85,9 @@ impl Arena {
     pub fn new() -> Self {
         Self {
             counters: Counters::default(),
+            risk: 0,
+            most_risk: 0,
+            least_fill: 0,
             nodes: Nodes::new(),
             table: AddressTable::new(),
             recent: Recent::new(),
@@ -135,27 +140,16 @@ impl Arena {
     #[inline(never)]
     fn cut(&mut self, size: u64, class: Class, owner: Owner, look: usize) -> Option<u64> {
         self.merge_recent();
-        let class = class as usize;
+        let (class, leeway) = (class as usize, self.leeway());
         let segment = |id: NodeId| &self.segments[self.nodes[id].segment as usize];
-        let (id, bins) =
-            match self.holes[class].find(&self.nodes, size, look, |id| size >= segment(id).smallest_neighbour) {
-                Some(id) => (id, &mut self.holes[class]),
-                None => {
-                    let id = self.empties[class]
-                        .find(&self.nodes, size, look, |id| size >= segment(id).spec.smallest_request)?;
-                    self.open(id, size);
-                    (id, &mut self.empties[class])
-                }
-            };
+        let may_join = |id| size >= segment(id).spec.smallest_request && segment(id).added_risk(size) <= leeway.risk;
+        let may_open = |id| may_join(id) && leeway.is_filled(segment(id).safe_bytes, size);
+        let (id, bins) = match self.holes[class].find(&self.nodes, size, look, may_join) {
+            Some(id) => (id, &mut self.holes[class]),
+            None => (self.empties[class].find(&self.nodes, size, look, may_open)?, &mut self.empties[class]),
+        };
         bins.remove(&mut self.nodes, id);
         Some(self.hand_out(id, size, owner))
-    }
-
-    /// Notes the size of the first block in an empty segment.
-    #[inline]
-    fn open(&mut self, empty: NodeId, size: u64) {
-        let segment = &mut self.segments[self.nodes[empty].segment as usize];
-        segment.smallest_neighbour = if segment.spec.mixes_sizes { 0 } else { size / SIZE_SPREAD };
     }
 
     #[inline(always)]
@@ -164,6 +158,7 @@ impl Arena {
         self.counters.free_blocks -= u64::from(was == NodeState::Free);
         self.counters.used += size;
         self.counters.allocations += 1;
+        self.take_risk(self.nodes[id].segment, size);
         self.split(id, size);
         self.table.insert(&mut self.nodes, id);
         self.nodes[id].address
@@ -238,7 +233,7 @@ impl Arena {
         node.state = NodeState::Free;
         self.counters.free_blocks += 1;
         if node.before == NIL && node.after == NIL {
-            self.segments[segment as usize].idle_checks = 0;
+            self.note_empty(segment);
             self.empties[class as usize].insert(&mut self.nodes, id);
         } else {
             self.holes[class as usize].insert(&mut self.nodes, id);
@@ -281,6 +276,7 @@ impl Arena {
             self.absorb_next(id);
         }
         self.counters.used = self.counters.used - old + size;
+        self.take_risk(self.nodes[id].segment, size);
         self.split(id, size);
         true
     }

@@ -10,10 +10,10 @@ pub struct SegmentSpec {
     pub address: u64,
     pub size: u64,
     pub class: Class,
-    /// While empty it refuses smaller requests, which would pin it.
+    /// It refuses smaller requests, which would pin it.
     pub smallest_request: u64,
-    /// Blocks of any sizes may be neighbours in it.
-    pub mixes_sizes: bool,
+    /// It is meant to be cut into many blocks, and does not count towards the risk.
+    pub is_shared: bool,
 }
 
 pub(super) struct Segment {
@@ -24,8 +24,8 @@ pub(super) struct Segment {
     pub first: NodeId,
     /// How many calls of [`Arena::age_empties`] have found it empty since it was last used.
     pub idle_checks: u32,
-    /// Its holes refuse smaller requests.
-    pub smallest_neighbour: u64,
+    /// The part of it that is not at risk, or zero if it is shared.
+    pub safe_bytes: u64,
 }
 
 impl Arena {
@@ -42,7 +42,6 @@ impl Arena {
     /// Adds a segment and cuts its first block.
     pub fn add_and_allocate(&mut self, spec: SegmentSpec, size: u64, owner: Owner) -> u64 {
         let id = self.add(spec);
-        self.open(id, size);
         self.hand_out(id, size, owner)
     }
 
@@ -52,7 +51,8 @@ impl Arena {
         let (before, after, prev, next) = (NIL, NIL, NIL, NIL);
         let node = Node { address, size, class, before, after, prev, next, segment: index, state: NodeState::Uncut };
         let first = self.nodes.add(node);
-        let segment = Segment { spec, cut: address, first, idle_checks: 0, smallest_neighbour: 0 };
+        let mut segment = Segment { spec, cut: address, first, idle_checks: 0, safe_bytes: 0 };
+        segment.safe_bytes = segment.at_stake();
         match self.segments.get_mut(index as usize) {
             Some(spare) => *spare = segment,
             None => self.segments.push(segment),

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 const OWNER: Owner = Owner::Buffer;
 
 fn span(address: u64, size: u64) -> SegmentSpec {
-    SegmentSpec { address, size, class: Class::Large, smallest_request: 0, mixes_sizes: true }
+    SegmentSpec { address, size, class: Class::Large, smallest_request: 0, is_shared: true }
 }
 
 /// What an arena must hold, kept the slow and obvious way.
@@ -27,9 +27,9 @@ impl Shadow {
     }
 
     fn has_room(&self, size: u64, class: Class) -> bool {
-        let usable = |span: &SegmentSpec, gap: u64| gap < span.size || size >= span.smallest_request;
-        let fits =
-            |span: &SegmentSpec| self.gaps(span).iter().any(|(from, to)| to - from >= size && usable(span, to - from));
+        let fits = |span: &SegmentSpec| {
+            size >= span.smallest_request && self.gaps(span).iter().any(|(from, to)| to - from >= size)
+        };
         self.segments.iter().any(|span| span.class == class && fits(span))
     }
 
@@ -47,6 +47,7 @@ fn run_program(seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     let (mut arena, mut shadow) = (Arena::new(), Shadow::default());
     let mut next_address = MIB;
+    arena.set_leeway(Leeway { risk: u64::MAX, least_fill: 0 });
     for step in 0..600 {
         let victim = (!shadow.blocks.is_empty())
             .then(|| *shadow.blocks.keys().nth(random.usize(..shadow.blocks.len())).unwrap());
@@ -84,7 +85,7 @@ fn run_program(seed: u64) {
                         size: size * random.u64(1..6),
                         class,
                         smallest_request: size * random.u64(0..2),
-                        mixes_sizes: true,
+                        is_shared: random.bool(),
                     };
                     next_address += span.size;
                     shadow.segments.push(span);
@@ -101,6 +102,7 @@ fn run_program(seed: u64) {
         assert_eq!(arena.free(address, OWNER), Some(size));
     }
     assert_eq!(arena.remove_empties(|_| true).len(), shadow.segments.len(), "everything merges back");
+    assert_eq!(arena.risk(), 0);
     assert_eq!(*arena.counters(), Counters { allocations: arena.counters().allocations, ..Counters::default() });
 }
 
@@ -163,12 +165,29 @@ fn the_checker_notices_damage() {
 }
 
 #[test]
-fn a_large_blocks_tail_takes_a_small_one_only_as_a_last_resort() {
+fn a_block_goes_only_where_the_leeway_covers_what_it_could_pin() {
     let mut arena = Arena::new();
-    arena.add_and_allocate(SegmentSpec { mixes_sizes: false, ..span(MIB, 40 * MIB) }, 32 * MIB, OWNER);
-    assert_eq!(arena.allocate_thoroughly(MIB, Class::Large, OWNER), None);
-    assert_eq!(arena.allocate(2 * MIB, Class::Large, OWNER), Some(33 * MIB));
-    assert_eq!(arena.allocate_anywhere(MIB, OWNER), Some(35 * MIB));
+    let large = arena.add_and_allocate(SegmentSpec { is_shared: false, ..span(MIB, 72 * MIB) }, 64 * MIB, OWNER);
+    assert_eq!(arena.risk(), 0, "a close fit");
+    arena.set_leeway(Leeway { risk: 63 * MIB, least_fill: 0 });
+    assert_eq!(arena.allocate_thoroughly(7 * MIB, Class::Large, OWNER), None);
+    let tail = arena.allocate(8 * MIB, Class::Large, OWNER).unwrap();
+    arena.free(large, OWNER);
+    assert_eq!((arena.allocate_thoroughly(7 * MIB, Class::Large, OWNER), arena.risk()), (None, 63 * MIB));
+    let forced = arena.allocate_anywhere(MIB, OWNER).unwrap();
+    [tail, forced].into_iter().for_each(|block| _ = arena.free(block, OWNER));
+    arena.merge_recent();
+    assert_eq!((arena.risk(), arena.check()), (0, Ok(())));
+}
+
+#[test]
+fn a_block_opens_only_a_segment_that_it_fills_well_enough() {
+    let mut arena = Arena::new();
+    arena.add_empty(SegmentSpec { is_shared: false, ..span(MIB, 10 * MIB) });
+    arena.set_leeway(Leeway { risk: u64::MAX, least_fill: Leeway::FULL / 4 * 3 });
+    assert_eq!(arena.allocate_thoroughly(7 * MIB, Class::Large, OWNER), None);
+    assert_eq!(arena.allocate(8 * MIB, Class::Large, OWNER), Some(MIB));
+    assert_eq!(arena.allocate(MIB, Class::Large, OWNER), Some(9 * MIB), "a hole wastes nothing more");
 }
 
 #[test]

@@ -1,69 +1,80 @@
 //! How much garbage may build up between collections: only as much as buys time.
+//!
+//! The allowance follows [`RUN_PER_COLLECTION`] times what the program allocates in the time of one minor
+//! collection. It is at least [`LEAST_WANTED`], and at most the [`ceiling`].
 
+use super::Reading;
 use crate::base::size::MIB;
 use std::time::Duration;
 
-/// The allowance is this many times what the program allocates in the time of one collection, which keeps
-/// the GC near a sixteenth of the run.
-const RUN_PER_COLLECTION: f64 = 16.0;
+/// Keeps the GC near a sixteenth of the run.
+pub const RUN_PER_COLLECTION: u32 = 16;
 
 /// Ruby by itself collects about this often, so less would save memory that nobody expects back.
 pub const LEAST_WANTED: u64 = 32 * MIB;
 
-/// Before anything has been measured.
-const FIRST: u64 = 64 * MIB;
+/// The ceiling for a small heap. Cumo's tests want 1 GiB of garbage to grow the pool by under 256 MiB.
+pub const SMALL_HEAP_CEILING: u64 = 208 * MIB;
 
-/// The most for a small heap. Cumo's tests want 1 GiB of garbage to grow the pool by under 256 MiB.
-const SMALL_HEAP_MOST: u64 = 208 * MIB;
-const MOST: u64 = 1536 * MIB;
+/// A collection's cost goes by the live objects, so a large heap gets that ceiling once for each so many.
+const SMALL_HEAP_OBJECTS: u64 = 275_000;
 
-/// The most is at least this many of the program's large blocks. With fewer between collections, the
-/// temporaries of one expression grow old, which costs more memory and major collections too.
-const MOST_BLOCKS: u64 = 4;
+/// The ceiling for any heap and any blocks.
+const HIGHEST_CEILING: u64 = 1536 * MIB;
 
-/// A minor collection that takes longer than this is slow because of the heap, and each further millisecond
-/// raises the most by `MOST_PER_MILLISECOND`.
-const CHEAP_COLLECTION: Duration = Duration::from_millis(2);
-const MOST_PER_MILLISECOND: u64 = 384 * MIB;
+/// About so many temporaries of one expression are in use at once. With fewer between two collections they grow
+/// old, which costs more memory than it saves, and major collections too.
+const TEMPORARIES: u64 = 5;
 
-/// The first collections of any process are slow, and so is a busy machine. So a time counts only as far as
-/// the size of Ruby's heap explains it, and 400,000 slots, the free ones included, do not raise the most.
-const COST_PER_SLOT: Duration = Duration::from_nanos(20);
-const MOST_PER_SLOT: u64 = 512;
+/// Young garbage gets this part of the room under the limit, as the pool has to place it loosely to reuse segments.
+const ROOM_PARTS: u64 = 4;
 
-#[derive(Debug)]
+pub fn temporaries(block: u64) -> u64 {
+    block.saturating_mul(TEMPORARIES)
+}
+
+fn small_heaps(reading: &Reading) -> u64 {
+    reading.objects.unwrap_or(0) / SMALL_HEAP_OBJECTS
+}
+
+pub fn has_large_heap(reading: &Reading) -> bool {
+    small_heaps(reading) > 1
+}
+
+/// The most that the allowance can be, for a program whose large blocks are of this size.
+pub fn ceiling(reading: &Reading, block: u64) -> u64 {
+    let by_heap = small_heaps(reading).max(1).saturating_mul(SMALL_HEAP_CEILING);
+    by_heap.max(temporaries(block)).min(HIGHEST_CEILING).min(reading.garbage_limit.unwrap_or(u64::MAX))
+}
+
+/// The most that it can be in this much room. The larger the heap, the more a collection costs beside a driver call,
+/// so a large one gets up to all parts but one.
+pub fn fitting(reading: &Reading, room: u64) -> u64 {
+    room / ROOM_PARTS * small_heaps(reading).clamp(1, ROOM_PARTS - 1)
+}
+
+#[derive(Debug, Default)]
 pub struct Allowance {
-    /// The latest minor collections. The cheapest counts, so one hiccup widens nothing.
-    costs: [Duration; 3],
-    /// What the program's speed is worth, before the limits.
+    /// Of the latest minor collection.
+    cost: Duration,
     wanted: u64,
 }
 
-impl Default for Allowance {
-    fn default() -> Self {
-        Self { costs: [Duration::MAX; 3], wanted: FIRST }
-    }
-}
-
 impl Allowance {
-    pub fn wanted(&self) -> u64 {
-        self.wanted
+    pub fn wanted(&self, ceiling: u64) -> u64 {
+        self.wanted.max(LEAST_WANTED).min(ceiling)
     }
 
-    /// Notes a minor collection of a heap of `slots`, after the program had allocated `bytes` in `elapsed`,
-    /// with blocks as large as `block`.
-    pub fn observe(&mut self, cost: Duration, slots: Option<u64>, bytes: u64, block: u64, elapsed: Duration) {
-        self.costs = [self.costs[1], self.costs[2], cost];
-        let explained = slots.map_or(Duration::MAX, |slots| COST_PER_SLOT.mul_f64(slots as f64));
-        let cost = self.costs.into_iter().fold(explained, Duration::min);
-        let by_time =
-            SMALL_HEAP_MOST + cost.saturating_sub(CHEAP_COLLECTION).as_micros() as u64 * (MOST_PER_MILLISECOND / 1000);
-        let most =
-            by_time.min(slots.unwrap_or(0) * MOST_PER_SLOT).max(block * MOST_BLOCKS).clamp(SMALL_HEAP_MOST, MOST);
-        let worth = bytes as f64 * cost.div_duration_f64(elapsed) * RUN_PER_COLLECTION;
-        // It halves at most, so that a pause between two bursts costs the next one little. And it rises in
-        // steps, so that one burst does not set the size of the pool.
-        let next = if cost <= CHEAP_COLLECTION { self.wanted + self.wanted / 2 } else { self.wanted * 4 };
-        self.wanted = (worth as u64).clamp(self.wanted / 2, next).clamp(LEAST_WANTED, most);
+    /// Notes a minor collection that began at `start`, after the program had allocated `bytes` in `elapsed`.
+    pub fn observe(&mut self, start: &Reading, ceiling: u64, cost: Duration, bytes: u64, elapsed: Duration) {
+        // A small heap is slow to collect only by accident, so the cheaper of two collections counts.
+        let (is_large, previous) = (has_large_heap(start), std::mem::replace(&mut self.cost, cost));
+        let cost = if is_large { cost } else { cost.min(previous) };
+        let worth = (bytes as f64 * (cost * RUN_PER_COLLECTION).div_duration_f64(elapsed)) as u64;
+        let worth = worth.max(LEAST_WANTED).min(ceiling);
+        // It goes halfway, so that neither one burst nor one pause sets the size of the pool. But a large heap
+        // makes each step up cost a slow collection.
+        let halfway = self.wanted(ceiling).midpoint(worth);
+        self.wanted = if is_large { halfway.max(worth) } else { halfway };
     }
 }

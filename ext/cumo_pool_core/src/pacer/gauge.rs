@@ -3,7 +3,7 @@
 use crate::base::sync::AtomicI64;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// The bytes that Ruby's objects hold, and the level at which a decision is due.
+/// The bytes that Ruby's objects hold, and how far they may rise before a decision is due.
 ///
 /// Updates are plain loads and stores, a few nanoseconds cheaper than locked ones.
 /// Ractors can lose one, which only shifts a collection: all decisions use differences.
@@ -11,7 +11,9 @@ use std::sync::atomic::Ordering::Relaxed;
 #[repr(align(128))]
 pub struct Gauge {
     level: AtomicI64,
-    alarm: AtomicI64,
+    /// The lowest level since it was armed.
+    lowest: AtomicI64,
+    /// The warm path never writes it, so any thread may.
     allowance: AtomicI64,
     latest: AtomicI64,
 }
@@ -32,7 +34,7 @@ impl Gauge {
     pub fn fall(&self, size: u64) {
         let level = self.level().wrapping_sub_unsigned(size);
         self.level.store(level, Relaxed);
-        self.alarm.store(self.alarm.load(Relaxed).min(level + self.allowance.load(Relaxed)), Relaxed);
+        self.lowest.store(self.lowest.load(Relaxed).min(level), Relaxed);
     }
 
     #[inline]
@@ -40,14 +42,35 @@ impl Gauge {
         self.level.load(Relaxed)
     }
 
+    /// How far the level is above its lowest since it was armed.
+    pub fn risen(&self) -> u64 {
+        self.level().saturating_sub(self.lowest.load(Relaxed)).max(0) as u64
+    }
+
     #[inline]
     pub fn is_due(&self) -> bool {
-        self.level() > self.alarm.load(Relaxed)
+        self.level().wrapping_sub(self.lowest.load(Relaxed)) > self.allowance.load(Relaxed)
+    }
+
+    /// Whether a collection now could well free `size` bytes, and would come at most half an allowance early.
+    pub fn is_nearly_due_for(&self, size: u64) -> bool {
+        let risen = self.risen();
+        risen >= size && risen as i64 >= self.allowance.load(Relaxed) / 2
     }
 
     /// Makes it due once the level is over `allowance` above its lowest from now on.
     pub fn arm(&self, allowance: u64) {
-        self.allowance.store(allowance as i64, Relaxed);
-        self.alarm.store(self.level() + allowance as i64, Relaxed);
+        self.lowest.store(self.level(), Relaxed);
+        self.allow(allowance);
+    }
+
+    /// Changes the allowance, and keeps what has risen.
+    pub fn allow(&self, allowance: u64) {
+        self.allowance.store(allowance.try_into().unwrap_or(i64::MAX), Relaxed);
+    }
+
+    /// Makes it due whatever the level, so that the next allocation has the pacer look at the time.
+    pub fn tick(&self) {
+        self.allowance.store(i64::MIN, Relaxed);
     }
 }

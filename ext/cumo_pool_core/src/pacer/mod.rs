@@ -1,9 +1,13 @@
 //! Deciding when Ruby collects. It reads no clock and calls nothing.
 //!
-//! The [`Gauge`] is due when Ruby's blocks have risen by an allowance over their lowest
-//! level. The [`Pacer`] answers with a minor collection. Finalizers free the blocks a
-//! little later, so it judges the result at the next allocation, and only then asks
-//! for a major one.
+//! 1. A minor collection comes when the [`Gauge`] has risen over its lowest level by the allowance, plus what open
+//!    scopes will free. Near the limit the allowance is a part of the room that is left.
+//! 2. Finalizers free the blocks a little later, so the result is judged at the next allocation. A major collection
+//!    follows if the minor one left too much: more than major ones have lately, by an eighth and a few temporaries.
+//! 3. Data that dies old raises no level. So where much is held, a major collection also comes by the clock.
+//!
+//! So live data and garbage together stay under 9/8 of the most that was lately live, plus 17/8 of the allowance's
+//! ceiling, plus the three blocks that are taken while a collection is decided.
 
 mod allowance;
 mod gauge;
@@ -13,28 +17,17 @@ mod tests;
 pub use gauge::Gauge;
 
 use crate::base::size::MIB;
-use allowance::{Allowance, LEAST_WANTED};
+use allowance::{Allowance, LEAST_WANTED, RUN_PER_COLLECTION, SMALL_HEAP_CEILING};
 use std::time::Duration;
 
 /// With less room than this, running out is the cheaper signal to collect.
 pub const MIN_ALLOWANCE: u64 = 8 * MIB;
 
-/// Old garbage may reach an eighth of the live bytes, and at least this much, before a major collection.
+/// Old garbage may reach this part of the live bytes, so a growing program pays for few major collections.
 const OLD_GARBAGE_DIVISOR: u64 = 8;
-const MIN_OLD_GARBAGE: u64 = 64 * MIB;
 
-/// A major collection makes the temporaries in use grow old. Unless this many may lie dead, it brings the next.
-const OLD_TEMPORARIES: u64 = 6;
-
-/// Data that dies old does not raise the level. So where much is held, a major collection comes after this
-/// long anyway, or after a hundred times the last one's cost.
-const MAJOR_INTERVAL: Duration = Duration::from_secs(10);
-const RUN_PER_MAJOR: u32 = 100;
-const MUCH_HELD: u64 = 256 * MIB;
-
-/// So many collections in a row, of a heap this large, with less room than the least allowance, deserve a warning.
-const SQUEEZED_COLLECTIONS: u32 = 16;
-const LARGE_HEAP_SLOTS: u64 = 500_000;
+/// The time between two major collections by the clock, unless that would make them too much of the run.
+pub const MAJOR_INTERVAL: Duration = Duration::from_secs(10);
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Collection {
@@ -45,16 +38,22 @@ pub enum Collection {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Decision {
     Collect(Collection),
-    /// Arm the gauge with this allowance.
-    Wait(u64),
+    /// Call [`Gauge::arm`] with this allowance.
+    Arm(u64),
+    /// Call [`Gauge::allow`] with this one.
+    Allow(u64),
 }
 
 /// The state of things when the gauge is due, or a collection begins.
-#[derive(Debug, Clone, Copy)]
+#[derive(Debug, Clone, Copy, Default)]
 pub struct Reading {
     pub level: i64,
+    /// See [`Gauge::risen`].
+    pub risen: u64,
     /// The size of the latest block. Large blocks are the likeliest to make the gauge due.
     pub block: u64,
+    /// The bytes that open scopes expect to free when they end.
+    pub promised: u64,
     /// On any steady clock.
     pub time: Duration,
     /// Bytes that can still be handed out under the limit.
@@ -63,8 +62,8 @@ pub struct Reading {
     pub garbage_limit: Option<u64>,
     /// Ruby's count of major collections, whoever asked for them.
     pub majors: u64,
-    /// The size of Ruby's heap, all of which a minor collection sweeps, where Ruby tells it.
-    pub slots: Option<u64>,
+    /// The objects that survived Ruby's latest collection, where Ruby tells it.
+    pub objects: Option<u64>,
     /// Finalizers have yet to run.
     pub finalizing: bool,
 }
@@ -74,8 +73,8 @@ enum Phase {
     /// The allowance has to be worked out.
     #[default]
     Unarmed,
-    /// Since this level and time.
-    Armed(i64, Duration),
+    /// Since this time.
+    Armed(Duration),
     /// A collection began at this level.
     Collected(Collection, i64),
 }
@@ -93,73 +92,92 @@ pub struct Pacer {
     block: u64,
     majors: u64,
     next_major: Option<Duration>,
-    squeezed: u32,
-}
-
-fn above(high: i64, low: i64) -> u64 {
-    high.saturating_sub(low).max(0) as u64
+    /// The sum of the latest allowances, for as long as the limit has cut them to less than Ruby's own would be.
+    granted_near_limit: u64,
 }
 
 impl Pacer {
     pub fn decide(&mut self, reading: Reading) -> Decision {
-        let level = above(reading.level, 0);
         match self.phase {
-            Phase::Armed(..) => {
-                self.block = reading.block.max(self.block / 2);
-                return Decision::Collect(Collection::Minor);
-            }
-            Phase::Unarmed => {}
+            Phase::Unarmed => self.arm(&reading),
+            Phase::Armed(_) => self.answer(&reading),
             Phase::Collected(_, before) if reading.finalizing && reading.level < before + self.granted as i64 => {
-                return Decision::Wait(0);
+                Decision::Arm(0)
             }
-            Phase::Collected(collection, _) => {
-                let saw_major = std::mem::replace(&mut self.majors, reading.majors) != reading.majors;
-                if saw_major || collection == Collection::Major {
-                    (self.live, self.high) = (level, level.max(self.high - self.high / OLD_GARBAGE_DIVISOR));
-                } else {
-                    self.live = self.live.min(level);
-                    if self.needs_major(level, &reading) {
-                        return Decision::Collect(Collection::Major);
-                    }
-                }
-            }
+            Phase::Collected(collection, _) => match self.left_too_much(collection, &reading) {
+                true => Decision::Collect(Collection::Major),
+                false => self.arm(&reading),
+            },
         }
-        // The last quarter of the room is for blocks that do not pack perfectly.
-        let fitting = self.allowance.wanted().min(reading.room / 4 * 3).max(MIN_ALLOWANCE);
-        let is_squeezed = fitting < LEAST_WANTED && reading.slots.is_some_and(|slots| slots >= LARGE_HEAP_SLOTS);
-        self.squeezed = if is_squeezed { self.squeezed.saturating_add(1) } else { 0 };
-        self.granted = fitting.min(reading.garbage_limit.unwrap_or(u64::MAX));
-        self.phase = Phase::Armed(reading.level, reading.time);
-        Decision::Wait(self.granted)
     }
 
-    /// What minor collections leave above the live bytes is new live data or old garbage, and only a major
-    /// one can tell. The bar rises with the live bytes, so a growing program pays for a logarithmic number.
-    fn needs_major(&mut self, level: u64, reading: &Reading) -> bool {
-        let temporaries = (self.block * OLD_TEMPORARIES).min(self.high);
-        let slack = (self.granted / 4).max(MIN_OLD_GARBAGE).max(temporaries);
-        let bar = self.high + self.high / OLD_GARBAGE_DIVISOR + slack;
-        let crowds_the_limit = level - self.live > reading.room.max(self.granted / 2);
-        let is_overdue = reading.time >= *self.next_major.get_or_insert(reading.time + MAJOR_INTERVAL);
-        level > bar || crowds_the_limit || (is_overdue && level > MUCH_HELD)
+    fn arm(&mut self, reading: &Reading) -> Decision {
+        let wanted = self.allowance.wanted(allowance::ceiling(reading, self.block));
+        self.granted = wanted.min(allowance::fitting(reading, reading.room).max(MIN_ALLOWANCE));
+        let is_near_limit = self.granted < wanted.min(LEAST_WANTED) && allowance::has_large_heap(reading);
+        self.granted_near_limit = if is_near_limit { self.granted_near_limit + self.granted } else { 0 };
+        self.next_major.get_or_insert(reading.time + MAJOR_INTERVAL);
+        self.phase = Phase::Armed(reading.time);
+        Decision::Arm(self.granted)
+    }
+
+    fn answer(&mut self, reading: &Reading) -> Decision {
+        if self.is_overdue(reading) {
+            return Decision::Collect(Collection::Major);
+        }
+        let room = reading.room.saturating_add(reading.risen).saturating_sub(reading.promised);
+        let beside_scopes = self.granted.min(allowance::fitting(reading, room));
+        let allowed = reading.promised.saturating_add(beside_scopes).max(self.granted);
+        if reading.risen <= allowed {
+            return Decision::Allow(allowed);
+        }
+        self.block = reading.block.max(self.block / 2);
+        Decision::Collect(Collection::Minor)
+    }
+
+    /// With no more than a small heap's garbage held, it is not worth a major collection to look.
+    fn is_overdue(&self, reading: &Reading) -> bool {
+        let held = reading.level.saturating_sub_unsigned(reading.risen);
+        self.next_major.is_some_and(|due| reading.time >= due) && held > SMALL_HEAP_CEILING as i64
+    }
+
+    /// What a minor collection leaves above the live bytes is new live data or old garbage, and only a major
+    /// one can tell.
+    fn left_too_much(&mut self, collection: Collection, reading: &Reading) -> bool {
+        let level = reading.level.max(0) as u64;
+        let saw_major = std::mem::replace(&mut self.majors, reading.majors) != reading.majors;
+        if saw_major || collection == Collection::Major {
+            (self.live, self.high) = (level, level.max(self.high - self.high / OLD_GARBAGE_DIVISOR));
+            return false;
+        }
+        let level = level.saturating_sub(reading.promised);
+        self.live = self.live.min(level);
+        // A major collection makes the temporaries in use grow old. Allow for them, or each would cause another.
+        let temporaries = allowance::temporaries(self.block).min(self.high).max(LEAST_WANTED);
+        let slack = temporaries.min(allowance::ceiling(reading, self.block));
+        let bar = self.high + (self.high + self.granted) / OLD_GARBAGE_DIVISOR + slack;
+        level > bar || level - self.live > reading.room.max(self.granted)
     }
 
     /// Notes a collection that began at `start`. Arm the gauge with zero afterwards.
     pub fn collected(&mut self, collection: Collection, start: &Reading, cost: Duration) {
         match (collection, self.phase) {
-            (Collection::Major, _) => self.next_major = Some(start.time + MAJOR_INTERVAL.max(cost * RUN_PER_MAJOR)),
-            (Collection::Minor, Phase::Armed(level, time)) => {
-                let bytes = above(start.level, level).max(self.granted);
-                self.allowance.observe(cost, start.slots, bytes, self.block, start.time.saturating_sub(time));
+            (Collection::Major, _) => {
+                self.next_major = Some(start.time + MAJOR_INTERVAL.max(cost * RUN_PER_COLLECTION))
+            }
+            (Collection::Minor, Phase::Armed(since)) => {
+                let (ceiling, elapsed) = (allowance::ceiling(start, self.block), start.time.saturating_sub(since));
+                self.allowance.observe(start, ceiling, cost, start.risen.max(self.granted), elapsed);
             }
             _ => {}
         }
         self.phase = Phase::Collected(collection, start.level);
     }
 
-    /// Whether the limit has been forcing costly collections for a while.
-    pub fn is_squeezed(&self) -> bool {
-        self.squeezed >= SQUEEZED_COLLECTIONS
+    /// Whether the limit keeps forcing collections of a large heap: the program has gone through as much as it holds
+    /// that way, so it is not just passing its peak.
+    pub fn is_slowed_by_limit(&self) -> bool {
+        self.granted_near_limit > self.high.max(LEAST_WANTED)
     }
 
     /// Has the allowance worked out again. Arm the gauge with zero afterwards.

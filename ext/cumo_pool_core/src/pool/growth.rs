@@ -1,9 +1,10 @@
-//! The slow path: finding a queue's lane, growing it, and steps 1 and 2 of the retry ladder.
+//! The slow path: finding a queue's lane, growing it, and what each effort of the retry ladder adds.
 
-use super::policy::{self, OverheadCap};
-use super::{Lane, Pool, Stats};
+use super::lane::LaneState;
+use super::overhead::OverheadCap;
+use super::{Lane, Pool, policy};
 use crate::allocator::{Effort, Request};
-use crate::arena::{Arena, Class, SegmentSpec};
+use crate::arena::{Arena, Class, Leeway, SegmentSpec};
 use crate::base::size::{self, MAX_BLOCK};
 use crate::base::{Error, OutOfMemory, Owner, Queue, Refusal, Result, StreamHandle};
 use crate::source::Placement;
@@ -15,8 +16,8 @@ pub struct Growth {
     pub overhead_cap: OverheadCap,
     /// The address of the initial segment, which goes back only on request or to make room.
     pub initial: Option<u64>,
-    /// The size for which growth was just refused. Its retry at more effort goes on from there.
-    refused: Option<u64>,
+    /// The size of the request that was just refused growth, and why. Its retry at more effort goes on from there.
+    refused: Option<(u64, Box<OutOfMemory>)>,
 }
 
 /// One request on its way through the slow path.
@@ -26,18 +27,29 @@ struct Need<'a> {
     class: Class,
     owner: Owner,
     effort: Effort,
+    young: u64,
+}
+
+/// Gives the details of a refusal, and returns any other outcome.
+macro_rules! refusal_or_return {
+    ($outcome:expr) => {
+        match $outcome {
+            Err(Error::OutOfMemory(refusal)) => refusal,
+            done => return done,
+        }
+    };
 }
 
 impl Pool {
     #[cold]
     pub(super) fn allocate_slowly(&self, queue: &Queue, request: Request) -> Result<u64> {
-        let Request { size: requested, owner, effort, .. } = request;
+        let Request { size: requested, owner, effort, young, .. } = request;
         self.check_open()?;
         if requested == 0 {
             return Ok(0);
         }
         effort.allows(Effort::Grow)?;
-        let need = Need { queue, size: size::round(requested), class: self.class_of(&request), owner, effort };
+        let need = Need { queue, size: size::round(requested), class: self.class_of(&request), owner, effort, young };
         self.satisfy(&need).map_err(|error| {
             error.amend_out_of_memory(|details| {
                 let stats = self.stats();
@@ -53,38 +65,56 @@ impl Pool {
     }
 
     fn satisfy(&self, need: &Need) -> Result<u64> {
-        if let Some(address) = self.reuse(need, |arena| arena.allocate_thoroughly(need.size, need.class, need.owner))? {
+        let by_the_rules = |arena: &mut Arena| arena.allocate_thoroughly(need.size, need.class, need.owner);
+        let anywhere = |arena: &mut Arena| arena.allocate_anywhere(need.size, need.owner);
+        let leeway = self.share_out_leeway(need)?;
+        if let Some(address) = self.reuse(need, by_the_rules)? {
             return Ok(address);
         }
         if need.effort == Effort::Headroom {
             self.source.yield_headroom(need.size, &need.queue.context);
         }
-        let limit = self.tightest_limit(need.queue)?;
-        if need.size > limit.min(MAX_BLOCK) {
+        let ceiling = self.under_own_limit(self.source.ceiling(&need.queue.context)?);
+        if need.size > ceiling.min(MAX_BLOCK) {
             // Nothing can help, so the cache stays as it is.
-            return Err(self.over_limit(need.size, need.queue, limit));
+            return Err(self.over_limit(need.size, need.queue, ceiling));
         }
-        let sizes = self.plan(need);
-        let was_refused = self.growth.lock().refused.take() == Some(need.size);
-        if !was_refused || need.effort == Effort::Grow {
-            self.make_way(need, sizes[0]);
-            match self.grow(need, &sizes, limit) {
-                Err(error) if error.is_out_of_memory() => {}
-                done => return done,
+        let planned = self.plan(need, leeway);
+        let earlier = self.growth.lock().refused.take();
+        let mut refusal = match earlier.filter(|(size, _)| *size == need.size && need.effort == Effort::Reclaim) {
+            Some((_, refusal)) => refusal,
+            None => {
+                self.make_way(need, planned);
+                refusal_or_return!(self.grow(need, planned))
+            }
+        };
+        if need.effort == Effort::Grow {
+            self.growth.lock().refused = Some((need.size, refusal));
+            return Err(Error::NeedsMoreEffort);
+        }
+        // More than one round is needed only if another thread takes the room, or the driver refuses it.
+        while let Some((segment, released)) = self.make_room(need, planned, &refusal)? {
+            refusal = refusal_or_return!(self.grow(need, segment));
+            if !released {
+                break;
             }
         }
-        need.effort.allows(Effort::Reclaim).inspect_err(|_| self.growth.lock().refused = Some(need.size))?;
-        // A failed release is not this request's failure; the source retries it later.
-        _ = self.release_empties(|_, _| true);
-        let refusal = match self.grow(need, &sizes, limit) {
-            Err(error) if error.is_out_of_memory() => error,
-            done => return done,
-        };
-        // Only holes are left. A block in the wrong place is slower, or pins a segment, but is not wrong.
-        match self.reuse(need, |arena| arena.allocate_anywhere(need.size, need.owner))? {
-            Some(address) => Ok(address),
-            None => self.borrow(need)?.ok_or(refusal),
+        if let Some(address) = self.borrow(need, by_the_rules)? {
+            return Ok(address);
         }
+        if need.effort >= Effort::Scavenge {
+            // A block in the wrong place is slower, or pins a segment, but is not wrong.
+            if let Some(address) = self.reuse(need, anywhere)? {
+                return Ok(address);
+            }
+            if let Some(address) = self.borrow(need, anywhere)? {
+                return Ok(address);
+            }
+            // Too few to make room, but the headroom may add the rest. The source retries a failed release.
+            _ = self.release_empties(|_, _| true);
+            refusal = refusal_or_return!(self.grow(need, need.size));
+        }
+        Err(Error::OutOfMemory(refusal))
     }
 
     fn own_lane(&self, queue: &Queue) -> Option<&Lane> {
@@ -105,16 +135,52 @@ impl Pool {
         Ok(self.change(lane, |state| state.is_ready_for(need.queue).then(|| take(&mut state.arena))?))
     }
 
-    /// The segment sizes to try.
-    fn plan(&self, need: &Need) -> Vec<u64> {
-        let (held, outgrown) = self.own_lane(need.queue).map_or((0, false), |lane| {
+    /// Works out how loosely large blocks may be placed now, and gives the leeway of the request's lane. The risk
+    /// that the limit still allows is divided among the lanes by their bytes, as if that one had a segment more.
+    fn share_out_leeway(&self, need: &Need) -> Result<Leeway> {
+        let limit = self.under_own_limit(self.source.limit(&need.queue.context)?);
+        if need.class != Class::Large {
+            return Ok(policy::leeway(limit, 0, 0));
+        }
+        let weight = |state: &LaneState| u128::from(state.arena.reserved_for(Class::Large));
+        let (mut risk, mut weights) = (0, u128::from(need.size));
+        for state in self.all_lanes().map(|lane| lane.state.lock()) {
+            (risk, weights) = (risk + state.arena.risk(), weights + weight(&state));
+        }
+        let all = policy::leeway(limit, self.used().saturating_sub(need.young).saturating_add(need.size), risk);
+        let mut own = all;
+        for mut state in self.all_lanes().map(|lane| lane.state.lock()).filter(|state| state.queue != *need.queue) {
+            let risk = own.risk.min((u128::from(all.risk) * weight(&state) / weights) as u64);
+            state.arena.set_leeway(Leeway { risk, ..all });
+            own.risk -= risk;
+        }
+        self.own_lane(need.queue).inspect(|lane| lane.state.lock().arena.set_leeway(own));
+        Ok(own)
+    }
+
+    /// The size of the segment to buy.
+    fn plan(&self, need: &Need, leeway: Leeway) -> u64 {
+        let (held, is_rising) = self.own_lane(need.queue).map_or((0, false), |lane| {
             let arena = &mut lane.state.lock().arena;
-            (
-                arena.reserved_for(need.class),
-                arena.empty_segments().iter().any(|(spec, _)| policy::has_outgrown(need.size, spec.size)),
-            )
+            let outgrown = |(spec, _): &(SegmentSpec, _)| policy::has_outgrown(need.size, spec.size);
+            (arena.reserved_for(need.class), need.class == Class::Large && arena.empty_segments().iter().any(outgrown))
         });
-        policy::segment_sizes(need.size, need.class, held, outgrown)
+        policy::segment_size(need.size, held, is_rising, leeway)
+    }
+
+    /// After a refusal, releases the empty segments that the planned one needs, or else the barest one. Gives its
+    /// size, and whether any was released. If all of them would be too few, it releases none.
+    fn make_room(&self, need: &Need, planned: u64, refusal: &OutOfMemory) -> Result<Option<(u64, bool)>> {
+        let context = &need.queue.context;
+        let room = (self.source.limit(context)?.saturating_sub(self.source.reserved(context)))
+            .min(self.limit.map_or(u64::MAX, |limit| limit.saturating_sub(self.reserved())))
+            .min(if let Refusal::Taken { free } = refusal.refusal { free } else { u64::MAX });
+        if room >= refusal.requested {
+            // The driver refused what should fit, so the room is not known.
+            return Ok(Some((need.size, self.release_to_fit(planned))));
+        }
+        let segment = policy::segment_within(room + self.empty_bytes(), need.size, planned);
+        Ok(segment.map(|segment| (segment, self.release_to_fit(segment.saturating_sub(room)))))
     }
 
     /// Releases what should not stay beside a new segment of this size.
@@ -124,11 +190,19 @@ impl Pool {
         if self.own_lane(need.queue).is_none() && !stream.is_null() && stream != StreamHandle::PER_THREAD {
             _ = self.release_empties(|old, _| old.stream == stream);
         }
-        let stats = Stats { reserved_bytes: self.reserved(), ..self.stats() };
-        let surplus = self.growth.lock().overhead_cap.surplus(need.queue, need.size, segment, &stats);
+        let is_own = |queue: &Queue| queue == need.queue;
+        // Any small block can use any of the lane's shared segments, so those never pile up, and are kept.
+        let kept = self.own_lane(need.queue).filter(|_| need.class == Class::Large).map_or(0, |lane| {
+            let empties = lane.state.lock().arena.empty_segments();
+            empties.iter().filter(|(spec, _)| spec.class != Class::Large).map(|(spec, _)| spec.size).sum()
+        });
+        let (used, reserved) = (self.used() + need.size, self.reserved().saturating_sub(kept));
+        let surplus =
+            self.growth.lock().overhead_cap.surplus(need.queue, segment, used, reserved, self.lanes.count() as u64);
         if surplus > 0 {
             // A program that only adds small blocks sees its own lane keep what it has.
-            self.release_surplus(surplus, |queue| queue == need.queue && need.class != Class::Large);
+            let both_large = |spec: &SegmentSpec| need.class == Class::Large && spec.class == Class::Large;
+            self.release_surplus(surplus, |queue, spec| !is_own(queue) || both_large(spec));
         }
     }
 
@@ -138,6 +212,7 @@ impl Pool {
             let vacant = self.lanes.iter().find_map(|(index, lane)| {
                 let mut state = Some(lane.state.lock()).filter(|state| state.arena.counters().reserved == 0)?;
                 state.needs_wait = false;
+                state.arena.set_leeway(Leeway::default());
                 Some((index, Some(std::mem::replace(&mut state.queue, *queue))))
             });
             let (index, previous) = vacant.unwrap_or_else(|| (self.lanes.push(Lane::new(*queue)), None));
@@ -146,29 +221,24 @@ impl Pool {
         })
     }
 
-    fn grow(&self, need: &Need, sizes: &[u64], limit: u64) -> Result<u64> {
+    fn grow(&self, need: &Need, size: u64) -> Result<u64> {
         let _growth = self.growth.lock();
         self.check_open()?;
-        let (index, mut sizes) = (self.lane_for(need.queue), sizes.iter().peekable());
+        let index = self.lane_for(need.queue);
         let lane = &self.lanes[index];
         // Another thread may have grown the lane while this one waited for the lock.
         if let Some(address) = self.change(lane, |state| state.allocate(need.queue, need.size, need.class, need.owner))
         {
             return Ok(address);
         }
-        let (address, size) = loop {
-            let &size = sizes.next().unwrap_or(&need.size);
-            match self.acquire(need.queue, index, size, need.class) {
-                Err(error) if error.is_out_of_memory() && sizes.peek().is_some() => {}
-                acquired => break (acquired?, size),
-            }
-        };
+        let address = self.acquire(need.queue, index, size, need.class)?;
+        let is_shared = policy::is_shared(need.size);
         let spec = SegmentSpec {
             address,
             size,
             class: need.class,
-            smallest_request: policy::smallest_request(size, limit),
-            mixes_sizes: need.class != Class::Large,
+            smallest_request: policy::smallest_request(size, need.size),
+            is_shared,
         };
         self.change(lane, |state| Some(state.arena.add_and_allocate(spec, need.size, need.owner)));
         Ok(address)
@@ -179,7 +249,7 @@ impl Pool {
         let mut growth = self.growth.lock();
         let queue = self.source.queue(StreamHandle::NULL)?;
         if size > MAX_BLOCK {
-            return Err(self.over_limit(size, &queue, self.tightest_limit(&queue)?));
+            return Err(self.over_limit(size, &queue, self.under_own_limit(self.source.ceiling(&queue.context)?)));
         }
         let (lane, class) = (self.lane_for(&queue), Class::Large);
         let address = self.acquire(&queue, lane, size, class)?;
@@ -188,7 +258,7 @@ impl Pool {
             size,
             class,
             smallest_request: 0,
-            mixes_sizes: true,
+            is_shared: true,
         });
         growth.initial = Some(address);
         Ok(())
@@ -208,11 +278,11 @@ impl Pool {
     }
 
     /// Takes a hole from another queue of the same context. Memory of another context would die with it.
-    fn borrow(&self, need: &Need) -> Result<Option<u64>> {
+    fn borrow(&self, need: &Need, take: impl Fn(&mut Arena) -> Option<u64>) -> Result<Option<u64>> {
         for lane in self.all_lanes() {
             let taken = self.change(lane, |state| {
-                let same_context = state.queue.context == need.queue.context;
-                let address = same_context.then(|| state.arena.allocate_anywhere(need.size, need.owner))??;
+                let may_lend = state.queue.context == need.queue.context;
+                let address = may_lend.then(|| take(&mut state.arena))??;
                 state.lent.insert(address);
                 Some(address)
             });
@@ -225,8 +295,8 @@ impl Pool {
         Ok(None)
     }
 
-    fn tightest_limit(&self, queue: &Queue) -> Result<u64> {
-        Ok(self.source.ceiling(&queue.context)?.min(self.limit.unwrap_or(u64::MAX)))
+    fn under_own_limit(&self, limit: u64) -> u64 {
+        limit.min(self.limit.unwrap_or(u64::MAX))
     }
 
     fn over_limit(&self, size: u64, queue: &Queue, limit: u64) -> Error {

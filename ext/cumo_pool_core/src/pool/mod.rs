@@ -6,6 +6,7 @@
 mod directory;
 mod growth;
 mod lane;
+mod overhead;
 mod peak;
 mod policy;
 mod release;

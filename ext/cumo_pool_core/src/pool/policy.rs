@@ -1,108 +1,86 @@
-//! Which class a request is in, how big a segment to buy, and when the pool holds too much. Pure arithmetic.
+//! Where a block may go, and how big a segment to buy. Pure arithmetic.
+//!
+//! 1. Small blocks, of under half a page, share segments with each other.
+//! 2. A larger block may always have a segment that it fits closely. It goes anywhere else only while the pool's
+//!    risk, the most that it could lose to holes, stays under a quarter of the limit.
+//! 3. Once over half of the limit is live, a block opens only a segment that it fills as well as the live data fills
+//!    the limit. So waste shrinks, and driver calls grow, as the limit comes near.
+//! 4. Whatever the limit, no large block goes into a segment of over [`MOST_PINNED`] times its size.
+//!
+//! So large blocks never hold more than 9/8 of their live bytes plus a quarter of the limit: a limit of 1.5 times
+//! the live bytes is enough for them. A small block pins at most [`MAX_SHARED_SEGMENT`], and no more than a 64th
+//! of the limit or a page. Only the retry ladder's scavenging sets these rules aside.
 
-use super::Stats;
-use crate::arena::Class;
-use crate::base::Queue;
-use crate::base::size::{GRAIN, KIB, MIB};
-use rustc_hash::FxHashMap;
+use crate::arena::{Class, Leeway, close_fit};
+use crate::base::size::{GRAIN, MIB};
 
-/// The card's large page. The driver rounds to it anyway.
+/// The card's large page.
 const PAGE: u64 = 2 * MIB;
 
-/// Blocks up to this size have segments of their own, so that a small result never pins a large temporary's.
-const SMALL_BLOCK: u64 = 256 * KIB;
-
-/// A lane's next segment is a sixteenth of what it has in that class, so about 6% at most is left uncut.
-const GROWTH_DIVISOR: u64 = 16;
-const MAX_SMALL_SEGMENT: u64 = 8 * MIB;
-
-/// A lane's large segments double up to this size first, which saves a young pool most of its driver calls.
-const QUICK_SEGMENT: u64 = 8 * MIB;
-
-/// One survivor pins no more than this. A larger block gets a segment to itself.
+/// A lane's segments double up to this size, which saves a young pool most of its driver calls.
 const MAX_SHARED_SEGMENT: u64 = 16 * MIB;
 
-/// A block that has outgrown a segment by under this part is likely to go on growing, and gets as much spare.
-const RISE_DIVISOR: u64 = 16;
+/// The risk stays under this part of the limit.
+const RISK_DIVISOR: u64 = 4;
 
-/// An empty segment over this size is too costly for a block under a 256th of it to pin. One over a quarter
-/// of the limit could not be bought again, and so takes no block under a quarter of it.
-const COSTLY_SEGMENT: u64 = 256 * MIB;
+/// A new segment spends at most this part of the risk that is left, so that weights do not use it all up.
+const PURCHASE_DIVISOR: u64 = 16;
 
-/// The pool reserves a quarter more than its peak use, and this much, before it returns empty segments.
-const SLACK: u64 = 64 * MIB;
-
-/// Buying a released segment back within this many allocations shows that the release was a waste.
-const BUY_BACK_ALLOCATIONS: u64 = 500;
-
-/// Such waste raises the cap by up to three quarters of the peak use, or by this much in a small pool.
-const SMALL_POOL_TOLERANCE: u64 = 512 * MIB;
+/// A large block pins at most so many times its size.
+const MOST_PINNED: u64 = 256;
 
 #[inline]
 pub fn class_of(size: u64, for_host: bool) -> Class {
     match size {
         ..=GRAIN if for_host => Class::HostKept,
         ..=GRAIN => Class::Tiny,
-        _ if size <= SMALL_BLOCK => Class::Small,
+        _ if is_shared(size) => Class::Small,
         _ => Class::Large,
     }
 }
 
-/// The sizes to try for a new segment, from the best to the barest. `held` is what the lane has in the class.
-pub fn segment_sizes(size: u64, class: Class, held: u64, outgrown: bool) -> Vec<u64> {
-    let paged = |size: u64| size.checked_next_multiple_of(PAGE).unwrap_or(size);
-    let planned = match class {
-        Class::HostKept | Class::Tiny => PAGE,
-        Class::Small => (held / GROWTH_DIVISOR).clamp(PAGE, MAX_SMALL_SEGMENT) / PAGE * PAGE,
-        Class::Large if outgrown && size > MAX_SHARED_SEGMENT => size + size / RISE_DIVISOR,
-        Class::Large => {
-            let target = (held / GROWTH_DIVISOR).clamp(held.clamp(PAGE, QUICK_SEGMENT), MAX_SHARED_SEGMENT);
-            // A whole number of such blocks, as more of the same size are likely to follow.
-            (target / size).max(1) * size
-        }
-    };
-    let mut sizes = vec![paged(planned), paged(size), size];
-    sizes.dedup();
-    sizes
+/// Whether blocks of this size share their segments whatever the limit. The driver would give each a part of a page.
+#[inline]
+pub fn is_shared(size: u64) -> bool {
+    size < PAGE / 2
 }
 
-/// The least that a request must be to open this segment while it is empty.
-pub fn smallest_request(segment: u64, limit: u64) -> u64 {
-    match segment {
-        _ if segment <= MAX_SHARED_SEGMENT => 0,
-        _ if segment > limit / 4 => segment / 4,
-        _ if segment > COSTLY_SEGMENT => segment / 256,
-        _ => 0,
+/// For a pool that has this much live data, and this much `risk` already.
+pub fn leeway(limit: u64, live: u64, risk: u64) -> Leeway {
+    let fill = u128::from(live.min(limit)) * u128::from(Leeway::FULL) / u128::from(limit.max(1));
+    Leeway {
+        risk: (limit / RISK_DIVISOR).saturating_sub(risk),
+        least_fill: if live > limit / 2 { fill as u64 } else { 0 },
     }
+}
+
+/// The segment to buy for a block of `size`, where the lane has `held` in its class. One that `is_rising` has
+/// outgrown a segment, and gets room to go on.
+pub fn segment_size(size: u64, held: u64, is_rising: bool, leeway: Leeway) -> u64 {
+    let spendable = leeway.risk / PURCHASE_DIVISOR;
+    let doubled = held.min(MAX_SHARED_SEGMENT);
+    if is_shared(size) {
+        return doubled.min(spendable).max(PAGE) / PAGE * PAGE;
+    }
+    let most = (close_fit(size) + spendable).min(size * Leeway::FULL / leeway.least_fill.max(1)) / GRAIN * GRAIN;
+    // A whole number of such blocks, as more are likely to follow. A large lane stays a close fit of what it had.
+    let target = doubled.max(close_fit(held) - held).min(spendable).min(size * MOST_PINNED).min(most);
+    let one = if is_rising { most.min(close_fit(size) / GRAIN * GRAIN) } else { size };
+    let segment = one.max(target / size * size);
+    Some(segment.next_multiple_of(PAGE)).filter(|&paged| paged <= most).unwrap_or(segment)
+}
+
+/// The segment to buy instead of the `planned` one, where only `room` can be had.
+pub fn segment_within(room: u64, size: u64, planned: u64) -> Option<u64> {
+    let barest = if is_shared(size) { (room / GRAIN * GRAIN).min(PAGE).max(size) } else { size };
+    [planned, barest].into_iter().find(|&segment| segment <= room)
+}
+
+/// The least that a request must be to go into a segment that was bought for a block of `size`.
+pub fn smallest_request(segment: u64, size: u64) -> u64 {
+    if is_shared(size) { 0 } else { (segment / MOST_PINNED).min(size) }
 }
 
 pub fn has_outgrown(size: u64, segment: u64) -> bool {
-    (size - size / RISE_DIVISOR..size).contains(&segment)
-}
-
-/// Bounds reserved bytes against the peak use. It keeps its own peak, so that statistics steer nothing.
-#[derive(Default)]
-pub struct OverheadCap {
-    peak: u64,
-    /// Lets a workload that repeats keep what it would otherwise buy and release on every turn.
-    tolerance: u64,
-    allocations: u64,
-    /// The count of allocations when a segment of this queue and size was last released.
-    released: FxHashMap<(Queue, u64), u64>,
-}
-
-impl OverheadCap {
-    /// The bytes to release before growing by `segment`, for a block of `size`.
-    pub fn surplus(&mut self, queue: &Queue, size: u64, segment: u64, now: &Stats) -> u64 {
-        (self.peak, self.allocations) = (self.peak.max(now.used_bytes + size), now.allocations);
-        self.released.retain(|_, &mut then| now.allocations <= then + BUY_BACK_ALLOCATIONS);
-        if self.released.contains_key(&(*queue, segment)) {
-            self.tolerance = (self.tolerance + segment).min((self.peak / 4 * 3).max(SMALL_POOL_TOLERANCE));
-        }
-        (now.reserved_bytes + segment).saturating_sub(self.peak + self.peak / 4 + SLACK + self.tolerance)
-    }
-
-    pub fn note_release(&mut self, queue: Queue, segment: u64) {
-        self.released.insert((queue, segment), self.allocations);
-    }
+    segment < size && size <= close_fit(segment)
 }

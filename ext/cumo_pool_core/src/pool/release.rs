@@ -4,8 +4,7 @@ use super::Pool;
 use crate::arena::SegmentSpec;
 use crate::base::size::MIB;
 use crate::base::{Context, Error, Queue, Result, StreamHandle};
-use rustc_hash::FxHashMap;
-use std::cmp::Reverse;
+use rustc_hash::FxHashSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// A pool may keep this much unused for ever. It covers the garbage of a loop that runs now and then.
@@ -13,6 +12,14 @@ pub const IDLE_KEPT: u64 = 256 * MIB;
 
 /// A segment is idle once it has stayed empty for this many intervals between calls of [`Pool::release_idle`].
 pub const IDLE_CHECKS: u32 = 4;
+
+/// An empty segment, as it was when its lane was looked at.
+struct Empty {
+    queue: Queue,
+    spec: SegmentSpec,
+    idle_checks: u32,
+    is_initial: bool,
+}
 
 impl Pool {
     /// Returns the empty segments that `wanted` picks, after any that another thread is returning.
@@ -42,49 +49,61 @@ impl Pool {
         outcome
     }
 
-    /// Returns at least `bytes` of the empty segments, or all there are, in the order of `rank`. It passes
-    /// over the initial segment and those without a rank. Gives the queue and size of each.
-    fn release_ranked<Rank: Ord>(
-        &self,
-        mut bytes: u64,
-        rank: impl Fn(&Queue, &SegmentSpec, u32) -> Option<Rank>,
-    ) -> Vec<(Queue, u64)> {
-        let (initial, mut ranked) = (self.growth.lock().initial, Vec::new());
-        for lane in self.all_lanes() {
-            let mut state = lane.state.lock();
-            let empties = state.arena.empty_segments().into_iter().filter(|(spec, _)| Some(spec.address) != initial);
-            ranked.extend(empties.filter_map(|(spec, checks)| {
-                Some((rank(&state.queue, &spec, checks)?, spec.size, spec.address, state.queue))
+    fn empties(&self) -> Vec<Empty> {
+        let (initial, mut empties) = (self.growth.lock().initial, Vec::new());
+        for mut state in self.all_lanes().map(|lane| lane.state.lock()) {
+            let queue = state.queue;
+            empties.extend(state.arena.empty_segments().into_iter().map(|(spec, idle_checks)| Empty {
+                queue,
+                spec,
+                idle_checks,
+                is_initial: Some(spec.address) == initial,
             }));
         }
-        ranked.sort_unstable_by(|a, b| (&a.0, a.2).cmp(&(&b.0, b.2)));
-        let needed = ranked.into_iter().take_while(|&(_, size, ..)| {
-            let more = bytes > 0;
-            bytes = bytes.saturating_sub(size);
-            more
-        });
-        let chosen: FxHashMap<u64, _> = needed.map(|(_, size, address, queue)| (address, (queue, size))).collect();
+        empties
+    }
+
+    pub(super) fn empty_bytes(&self) -> u64 {
+        self.empties().iter().map(|empty| empty.spec.size).sum()
+    }
+
+    /// Returns at least `bytes` of the empty segments that are `eligible`, or all of those, and gives them. Each
+    /// is a driver call, so it takes the largest until the smallest that covers the rest will do.
+    fn release_some(&self, mut bytes: u64, eligible: impl Fn(&Empty) -> bool) -> Vec<Empty> {
+        let (mut empties, mut chosen) = (self.empties(), Vec::new());
+        empties.retain(eligible);
+        empties.sort_unstable_by_key(|empty| (empty.spec.size, empty.spec.address));
+        while bytes > 0 && !empties.is_empty() {
+            let index = empties.partition_point(|empty| empty.spec.size < bytes).min(empties.len() - 1);
+            bytes = bytes.saturating_sub(empties[index].spec.size);
+            chosen.push(empties.remove(index));
+        }
         if !chosen.is_empty() {
+            let addresses: FxHashSet<u64> = chosen.iter().map(|empty| empty.spec.address).collect();
             // A failure is nobody's to report, and the source retries it later.
-            _ = self.release_empties(|_, spec| chosen.contains_key(&spec.address));
+            _ = self.release_empties(|_, spec| addresses.contains(&spec.address));
         }
-        chosen.into_values().collect()
+        chosen
     }
 
-    /// For the overhead cap. The smallest go first, as a large segment can serve any later request.
-    pub(super) fn release_surplus(&self, bytes: u64, spared: impl Fn(&Queue) -> bool) {
-        for (queue, size) in self.release_ranked(bytes, |queue, spec, _| (!spared(queue)).then_some(spec.size)) {
-            self.growth.lock().overhead_cap.note_release(queue, size);
+    /// Makes `bytes` of room under a limit, with the initial segment last. Says whether it released any.
+    pub(super) fn release_to_fit(&self, bytes: u64) -> bool {
+        let released: u64 = self.release_some(bytes, |empty| !empty.is_initial).iter().map(|it| it.spec.size).sum();
+        (released < bytes && !self.release_some(bytes - released, |_| true).is_empty()) || released > 0
+    }
+
+    /// For the overhead cap.
+    pub(super) fn release_surplus(&self, bytes: u64, may_go: impl Fn(&Queue, &SegmentSpec) -> bool) {
+        for empty in self.release_some(bytes, |empty| !empty.is_initial && may_go(&empty.queue, &empty.spec)) {
+            self.growth.lock().overhead_cap.note_release(empty.queue, empty.spec.size);
         }
     }
 
-    /// Call it at even intervals. Where more than [`IDLE_KEPT`] is unused, it returns idle segments,
-    /// the largest first, until a quarter less than that is.
+    /// Call it at even intervals. It returns idle segments until no more than [`IDLE_KEPT`] is unused.
     pub fn release_idle(&self) {
         self.all_lanes().for_each(|lane| lane.state.lock().arena.age_empties());
-        let unused = self.reserved().saturating_sub(self.used());
-        let idle = |_: &Queue, spec: &SegmentSpec, checks| (checks > IDLE_CHECKS).then_some(Reverse(spec.size));
-        if unused > IDLE_KEPT && !self.release_ranked(unused - IDLE_KEPT / 4 * 3, idle).is_empty() {
+        let excess = self.reserved().saturating_sub(self.used() + IDLE_KEPT);
+        if !self.release_some(excess, |empty| !empty.is_initial && empty.idle_checks > IDLE_CHECKS).is_empty() {
             self.growth.lock().overhead_cap = Default::default();
         }
     }

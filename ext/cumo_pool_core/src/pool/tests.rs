@@ -89,7 +89,7 @@ fn the_whole_limit_can_be_used() {
 #[test]
 fn holes_are_named_as_fragmentation() {
     let pool = pool(Some(8 * MIB));
-    let blocks: Vec<_> = (0..8).map(|_| take(&pool, MIB)).collect();
+    let blocks: Vec<_> = (0..16).map(|_| take(&pool, MIB / 2)).collect();
     blocks.iter().step_by(2).for_each(|&address| _ = pool.free(address, OWNER).unwrap());
     let Err(Error::OutOfMemory(details)) = on(&pool, 0, 2 * MIB) else { panic!("it fitted") };
     assert_eq!(details.cause(), Cause::Fragmentation);

@@ -10,7 +10,7 @@ pub use preview::Preview;
 pub use reclaim::Caches;
 pub use settings::{Settings, parse_switch};
 
-use crate::allocator::{Allocator, Block, Effort, Request, Shared};
+use crate::allocator::{Allocator, Block, Effort, Ladder, Request, Shared};
 use crate::base::sync::Mutex;
 use crate::base::{Context, Error, Kind, Owner, Result, size};
 use crate::buffer::Quarantine;
@@ -26,6 +26,7 @@ pub struct Runtime {
     pub caches: Caches,
     pub quarantine: Arc<Quarantine>,
     pub gauge: Gauge,
+    pub ladder: Ladder,
     /// The allocator of each of Cumo's blocks that is not from the default pools. Cumo frees by address alone.
     routed: Mutex<HashMap<u64, Shared>>,
 }
@@ -37,7 +38,8 @@ impl Runtime {
         let (defaults, quarantine) = (Arc::new(DefaultPools::new(&machine, settings)?), Arc::<Quarantine>::default());
         let caches = Caches::new(machine.clone(), quarantine.clone());
         defaults.pools().iter().for_each(|pool| caches.register_pool(pool));
-        Ok(Self { machine, defaults, caches, quarantine, gauge: Gauge::default(), routed: Mutex::default() })
+        let (gauge, ladder, routed) = Default::default();
+        Ok(Self { machine, defaults, caches, quarantine, gauge, ladder, routed })
     }
 
     /// A new pool, on `device` or the calling thread's, whose cache is emptied when others run out.
@@ -85,6 +87,7 @@ impl Runtime {
     #[inline]
     pub fn allocate(&self, chosen: Option<&Shared>, request: Request) -> Result<Block> {
         self.quarantine.poll(request.effort);
+        let request = Request { young: self.gauge.risen(), ..request };
         let block = chosen.map_or_else(|| self.defaults.allocate(request), |chosen| chosen.allocate(request))?;
         if request.owner == Owner::Cumo {
             self.gauge.rise(block.size);

@@ -52,6 +52,13 @@ impl Caches {
         self.all().iter().map(|cache| cache.free_all_blocks(stream)).fold(Ok(()), Result::and)
     }
 
+    /// Empties every cache but the pool at the address `asked`, which makes its own room.
+    pub fn empty_others(&self, asked: Option<usize>) -> Result<()> {
+        self.finish_frees();
+        let others = self.all().into_iter().filter(|cache| Some(Arc::as_ptr(cache).addr()) != asked);
+        others.map(|cache| cache.free_all_blocks(None)).fold(Ok(()), Result::and)
+    }
+
     pub fn empty(&self, allocator: &dyn Allocator, stream: Option<StreamHandle>) -> Result<()> {
         self.finish_frees();
         allocator.free_all_blocks(stream)

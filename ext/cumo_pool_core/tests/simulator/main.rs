@@ -1,0 +1,106 @@
+//! The rules of the pool, the pacer and the ladder, judged on whole programs. `report` prints the figures.
+
+mod program;
+mod report;
+mod ruby;
+mod run;
+mod stock;
+mod survey;
+
+use cumo_pool_core::allocator::{Allocator, Effort, Request};
+use cumo_pool_core::base::size::{self, GIB, MIB};
+use cumo_pool_core::base::{Kind, Owner, StreamHandle};
+use cumo_pool_core::pool::{BlockState, Pool, PoolOptions};
+use cumo_pool_core::source::SimulatedSource;
+use fastrand::Rng;
+use program::Program;
+use ruby::Freeing;
+use run::Setup;
+use std::sync::Arc;
+use survey::{EXTRA, Survey, least_limit, limit, recorded};
+
+/// The worst program for a pool that cannot move blocks: it fills up, keeps only the smallest block of each segment,
+/// and fills up again with other sizes. It never scavenges, so only the rules make it fit.
+#[test]
+fn large_blocks_fit_one_and_a_half_times_their_live_bytes_whichever_of_them_die() {
+    for seed in 0..40 {
+        let mut random = Rng::with_seed(seed);
+        let limit = random.u64(64..2048) * MIB;
+        let card = Arc::new(SimulatedSource::with_capacity(Kind::Managed, limit));
+        let (pool, streams) = (Pool::new(card, PoolOptions::default()).unwrap(), random.usize(1..4));
+        for round in 0..30 {
+            let largest = (limit >> random.u32(1..9)).max(MIB);
+            loop {
+                let size = size::round(random.u64(largest / 2..=largest).max(MIB));
+                if pool.stats().used_bytes + size > limit / 3 * 2 {
+                    break;
+                }
+                let request = Request::new(size, Owner::Buffer).on(StreamHandle(16 * random.usize(..streams)));
+                let outcome = pool.allocate(Request { effort: Effort::Reclaim, ..request });
+                assert!(outcome.is_ok(), "seed {seed}, round {round}: {outcome:?}");
+            }
+            let mut pinned = 0;
+            for mut segment in pool.snapshot() {
+                segment.blocks.retain(|block| matches!(block.state, BlockState::Used(_)));
+                segment.blocks.sort_by_key(|block| block.size);
+                let kept = segment.blocks.first().is_some_and(|block| block.size < segment.size / 2 || random.bool());
+                pinned += if kept { segment.size } else { 0 };
+                segment.blocks[kept.into()..].iter().for_each(|it| _ = pool.free(it.address, Owner::Buffer).unwrap());
+            }
+            assert!(pinned <= pool.stats().used_bytes / 8 * 9 + limit / 4, "seed {seed}, round {round}");
+        }
+    }
+}
+
+#[test]
+fn generated_programs_fit_tight_limits_with_few_driver_calls() {
+    let survey = Survey::of(1000..1010, Freeing::Young, 1);
+    assert!(survey.worst <= 1.4 && survey.costly_at_2 <= 2 && survey.costly_at_8 == 0, "{survey:?}");
+}
+
+#[test]
+fn generated_programs_fit_on_several_streams_however_their_blocks_die() {
+    for (seed, freeing) in (2000..2024).zip([Freeing::ByHand, Freeing::Young, Freeing::Aging].into_iter().cycle()) {
+        let program = Program::generated(seed, 3);
+        assert!(Setup::gem(freeing).under(limit(&program, 1.25, EXTRA)).run(&program).is_some(), "seed {seed}");
+    }
+}
+
+#[test]
+fn garbage_stays_within_its_worst_case_and_the_garbage_limit_lowers_that() {
+    for seed in 0..36 {
+        let program = Program::generated(seed, 1);
+        let (objects, garbage_limit, ceiling) = match seed % 3 {
+            0 => (25_000, None, (5 * program.largest_block()).clamp(208 * MIB, 1536 * MIB)),
+            1 => (9_000_000, None, 1536 * MIB),
+            _ => (9_000_000, Some(16 * MIB), 16 * MIB),
+        };
+        let used = Setup { objects, garbage_limit, ..Setup::gem(Freeing::Aging) }.run(&program).unwrap().peak_used;
+        let bound = program.peak / 8 * 9 + ceiling / 8 * 17 + 3 * program.largest_block();
+        assert!(used <= bound, "seed {seed}: {} MiB, over {}", used / MIB, bound / MIB);
+    }
+}
+
+#[test]
+fn a_decoding_server_finishes_at_the_least_limit_of_cumos_pool_with_no_longer_a_tail() {
+    let (stock, gem) = (Setup::stock(Freeing::Aging), Setup::gem(Freeing::Aging));
+
+    for program in &[0, 1, 2].map(Program::decoding_server) {
+        let limit = least_limit(stock, program);
+        let [stock, gem] = [stock, gem].map(|setup| setup.under(limit).run(program).map(|it| it.slow_laps(4)));
+        assert!(gem.is_some() && gem <= stock, "{gem:?} against {stock:?} under {} MiB", limit / MIB);
+    }
+}
+
+#[test]
+fn recorded_traces_fit_close_to_their_live_bytes_and_cumos_stop_calling_the_driver() {
+    for name in ["cumo/cg", "cumo/kmeans", "cumo/transformer", "idealloc/resnet50"] {
+        let (Some(once), Some(thrice)) = (recorded(name, 1), recorded(name, 3)) else {
+            return eprintln!("skipped: needs the traces in ../shared/traces, which are not in this repository");
+        };
+        let setup = Setup::gem(Freeing::ByHand);
+        assert!(setup.under(limit(&once, 1.08, 0)).run(&once).is_some(), "{name}");
+        let passes = setup.under(8 * GIB).run(&thrice).unwrap().laps;
+        assert!(passes[0].1 == passes[2].1 || !name.starts_with("cumo"), "{name}: {passes:?}");
+    }
+}

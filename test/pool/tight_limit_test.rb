@@ -1,0 +1,95 @@
+# frozen_string_literal: true
+
+require_relative "../test_helper"
+require_relative "../support/filling"
+
+# Programs whose live data is close to the limit. The core's tests/simulator tries generated ones.
+class TightLimitTest < CumoPoolTest
+  parallelize_me!
+
+  include TestSupport::Filling
+
+  DRIVER_CALLS = "def driver_calls = CumoPool.stats.values_at(:driver_allocations, :driver_frees).sum; "
+
+  # Large survivors may pin a quarter of the limit.
+  { "300_kib" => [300 * KIB, 16 * MIB], "1500_kib" => [1500 * KIB, 800 * MIB] }.each do |name, (survivor, most)|
+    define_method("test_survivors_of_#{name}_between_large_blocks_leave_the_limit_usable") do
+      limited(<<~RUBY, "3GiB")
+        Array.new(16) { take(128 * MIB) }.each(&:free)
+        large, kept = Array.new(16) { [take(128 * MIB - #{survivor} - 100 * KIB), take(#{survivor})] }.transpose
+        large.each(&:free)
+        CumoPool.trim
+        assert_operator driver.held_bytes, :<=, #{most}
+        take(2080 * MIB)
+      RUBY
+    end
+  end
+
+  { "200_kib" => 200 * KIB, "700_kib" => 700 * KIB }.each do |name, bytes|
+    define_method("test_phases_of_#{name}_and_32_mib_trade_only_the_memory_that_must_change_hands") do
+      limited(DRIVER_CALLS + <<~RUBY, 1800 * MIB)
+        rounds = Array.new(10) do
+          before = driver_calls
+          Array.new(1000 * 1000 * KIB / #{bytes}) { take(#{bytes}) }.each(&:free)
+          Array.new(30) { take(32 * MIB) }.each(&:free)
+          driver_calls - before
+        end
+        assert_operator rounds.drop(1).max, :<=, 60, rounds.inspect
+      RUBY
+    end
+  end
+
+  def test_medium_survivors_between_large_temporaries_leave_the_limit_usable
+    limited(<<~RUBY, "1GiB", cumo: true)
+      kept = Array.new(30) do |step|
+        Array.new(4) { take((100 + 3 * step) * MIB) }.each(&:free)
+        take(3 * MIB)
+      end
+      take((GIB / 1.4).to_i - kept.sum(&:size))
+    RUBY
+  end
+
+  def test_a_refusal_releases_only_what_the_request_needs_and_collects_nothing
+    limited(<<~RUBY)
+      Array.new(32) { take(32 * MIB) }.each(&:free)
+      collections = GC.count
+      take(60 * MIB)
+      assert_equal [2, collections], [CumoPool.stats[:driver_frees], GC.count]
+    RUBY
+  end
+
+  # Handing over the GVL would cost a time slice for each busy thread, and let those take the room.
+  def test_an_array_that_trades_segments_lets_no_other_thread_run
+    limited(<<~RUBY, cumo: true)
+      turns = 0
+      Thread.new { loop { (turns += 1) && Thread.pass } }
+      passed = 40.times.count do |step|
+        before = turns
+        take((step.even? ? 1000 : 520) * MIB).free
+        turns != before
+      end
+      assert_operator CumoPool.stats[:driver_frees], :>=, 20
+      assert_operator passed, :<, 10
+    RUBY
+  end
+
+  def test_a_program_that_lives_in_holes_does_not_collect_for_each_block
+    limited(<<~RUBY, "64MiB")
+      blocks, = fill(MIB)
+      blocks.each_slice(2) { _1.first.free }
+      collections = GC.count
+      200.times { take((_1 + 1) * KIB).free }
+      assert_operator GC.count - collections, :<=, 4
+    RUBY
+  end
+
+  def test_errors_are_counted_and_requests_that_a_collection_saved_are_not
+    limited(<<~RUBY)
+      GC.disable
+      10.times { garbage { take(300 * MIB) } }
+      assert_equal 0, CumoPool.stats[:out_of_memory_errors]
+      2.times { assert_raises(Cumo::CUDA::OutOfMemoryError) { take(2 * GIB) } }
+      assert_equal 2, CumoPool.stats[:out_of_memory_errors]
+    RUBY
+  end
+end
