@@ -12,10 +12,10 @@ class TransfersTest < CumoPoolTest
     array = cumo_array(MIB)
   RUBY
 
-  def test_the_driver_moves_all_but_tiny_arrays
+  def test_the_driver_does_every_write_and_all_but_tiny_reads
     in_child(COUNT + <<~RUBY, cumo: true)
       assert_equal [1, 1], [copies { array.store_binary(bytes) }, copies { array.to_binary }]
-      assert_equal 0, copies { Cumo::UInt8.from_binary("a" * 512).to_binary }
+      assert_equal [1, 0], [copies { array = Cumo::UInt8.from_binary("a" * 512) }, copies { array.to_binary }]
     RUBY
   end
 

@@ -2,10 +2,10 @@
 
 require_relative "gpu_helper"
 
-# Which of a real Cumo's tiny arrays go to the host. It depends on the calls inside Cumo, which the
+# Which of a real Cumo's small arrays go to the host. It depends on the calls inside Cumo, which the
 # stand-in does not copy.
 class PlacementOnGpuTest < GpuTest
-  def test_results_that_the_host_reads_go_there_unless_atomics_fill_them
+  def test_only_results_that_the_host_reads_go_there
     in_child(<<~RUBY, cumo: true)
       GC.disable
       matrix = Cumo::DFloat.new(8, 8).seq
@@ -17,7 +17,7 @@ class PlacementOnGpuTest < GpuTest
         written: -> { Cumo::DFloat.from_binary("\\0" * 64) }
       }
       moved = loops.select { |_, work| elsewhere.call.then { |before| 4.times { work.call } && elsewhere.call > before } }
-      assert_equal %i[sum product element], moved.keys
+      assert_equal %i[sum product element mask count], moved.keys
     RUBY
   end
 end

@@ -18,7 +18,7 @@ pub type Site = u64;
 
 /// The line that called `CumoPool.scope`, which called the extension.
 pub fn site(ruby: &Ruby) -> Site {
-    frames::fingerprint::<3>(ruby)
+    frames::fingerprint::<3>(ruby).0
 }
 
 #[derive(Default)]

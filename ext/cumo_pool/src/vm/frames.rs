@@ -64,14 +64,14 @@ impl StackReader {
     }
 }
 
-/// A number for the innermost `DEPTH` frames with their lines. Other frames may get the same one, as when
-/// code has been collected or moved, so it serves only for guesses.
+/// A number for the innermost `DEPTH` frames with their lines, and those of [`innermost`]. Other frames may get
+/// the same ones, as when code has been collected or moved, so they serve only for guesses.
 #[inline]
-pub fn fingerprint<const DEPTH: usize>(ruby: &Ruby) -> u64 {
+pub fn fingerprint<const DEPTH: usize>(ruby: &Ruby) -> (u64, [u64; DEPTH]) {
     use std::hash::BuildHasher;
     let (mut frames, mut lines) = ([0; DEPTH], [0; DEPTH]);
     read_into(ruby, &mut frames, &mut lines);
-    rustc_hash::FxBuildHasher.hash_one((frames, lines))
+    (rustc_hash::FxBuildHasher.hash_one((frames, lines)), frames)
 }
 
 /// Numbers that tell the innermost methods apart, as long as no compaction moves them. Zero stands for none.

@@ -29,7 +29,7 @@ pub struct Request {
     pub stream: StreamHandle,
     pub owner: Owner,
     pub effort: Effort,
-    /// The host is likely to read the block, and no kernel counts into it.
+    /// The block is small, and the host is likely to read it.
     pub for_host: bool,
     /// How many of the bytes in use may be garbage that the next collection frees. Only the slow path reads it.
     pub young: u64,

@@ -36,9 +36,9 @@ use segments::Segment;
 /// Blocks of different classes never share a segment, and so never a page.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Class {
-    /// Blocks of one grain that the host is likely to read.
+    /// Small blocks that the host is likely to read.
     HostKept,
-    /// Other blocks of one grain.
+    /// Blocks of one grain.
     Tiny,
     /// Blocks that would pin a large segment if they outlived their neighbours.
     Small,

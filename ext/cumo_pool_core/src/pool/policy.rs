@@ -32,7 +32,7 @@ const MOST_PINNED: u64 = 256;
 #[inline]
 pub fn class_of(size: u64, for_host: bool) -> Class {
     match size {
-        ..=GRAIN if for_host => Class::HostKept,
+        _ if for_host => Class::HostKept,
         ..=GRAIN => Class::Tiny,
         _ if is_shared(size) => Class::Small,
         _ => Class::Large,

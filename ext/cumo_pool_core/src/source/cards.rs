@@ -137,9 +137,9 @@ impl Cards {
         Ok(())
     }
 
-    pub(super) fn fetch_to_card(&self, address: u64, size: u64, stream: StreamHandle) {
+    pub(super) fn lend_to_card(&self, address: u64, size: u64, stream: StreamHandle) {
         let held = self.segments.lock().held.range(..=address).next_back().map(|(_, held)| *held);
-        if let Some(HeldSegment { segment, placement: Placement::Card, .. }) = held
+        if let Some(HeldSegment { segment, placement: Placement::Host, .. }) = held
             && segment.kind == Kind::Managed
             && address + size <= segment.address + segment.size
         {

@@ -115,10 +115,10 @@ impl Machine {
         self.cards.as_ref().is_ok_and(|cards| cards.holds(address))
     }
 
-    /// Queues the move of a range back to the card, if its segment belongs there. `stream` is live, and of the
-    /// calling thread's context. Only a hint.
-    pub fn fetch_to_card(&self, address: u64, size: u64, stream: StreamHandle) {
-        self.cards.iter().for_each(|cards| cards.fetch_to_card(address, size, stream));
+    /// Queues a move to the card for a range of a segment on the host. The host's next touch brings it back.
+    /// `stream` is live, and of the calling thread's context. Only a hint.
+    pub fn lend_to_card(&self, address: u64, size: u64, stream: StreamHandle) {
+        self.cards.iter().for_each(|cards| cards.lend_to_card(address, size, stream));
     }
 
     pub fn retry_releases(&self) {

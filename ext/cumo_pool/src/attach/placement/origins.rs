@@ -1,4 +1,4 @@
-//! Which places in the program make tiny blocks that the host then reads. Both tables forget on a collision.
+//! Which places in the program make small blocks that the host then reads. Both tables forget on a collision.
 
 use crate::vm::frames;
 use cumo_pool_core::base::size::GRAIN;
@@ -15,9 +15,12 @@ const BLOCKS_PER_READ: u32 = 3;
 /// An origin's bits above this, and below it how many blocks are yet to go to the host.
 const COUNT_MASK: u32 = BLOCKS_PER_READ.next_power_of_two() - 1;
 
+/// 2^64 over the golden ratio.
+const SPREAD: u64 = 0x9E37_79B9_7F4A_7C15;
+
 static ORIGINS: [AtomicU32; 1024] = [const { AtomicU32::new(0) }; 1024];
 
-/// The latest tiny blocks, each as part of its address and its origin.
+/// The latest small blocks, each as part of its address and its origin.
 static MADE: [AtomicU64; 512] = [const { AtomicU64::new(0) }; 512];
 
 /// A hash of a size and of the lines that asked for it.
@@ -25,10 +28,12 @@ static MADE: [AtomicU64; 512] = [const { AtomicU64::new(0) }; 512];
 pub struct BlockOrigin(u32);
 
 impl BlockOrigin {
+    /// Also gives the two innermost methods.
     #[inline]
-    pub fn here(ruby: &Ruby, size: u64) -> Self {
-        let hash = (frames::fingerprint::<FRAMES>(ruby) ^ size).wrapping_mul(0x9E37_79B9_7F4A_7C15);
-        Self((hash >> 32) as u32 & !COUNT_MASK)
+    pub fn here(ruby: &Ruby, size: u64) -> (Self, [u64; 2]) {
+        let (fingerprint, [first, second, ..]) = frames::fingerprint::<FRAMES>(ruby);
+        let hash = (fingerprint ^ size).wrapping_mul(SPREAD);
+        (Self((hash >> 32) as u32 & !COUNT_MASK), [first, second])
     }
 
     fn slot(self) -> &'static AtomicU32 {
@@ -55,10 +60,10 @@ impl BlockOrigin {
 
 fn place_of(address: u64) -> (&'static AtomicU64, u64) {
     let number = address / GRAIN;
-    (&MADE[number as usize % MADE.len()], number & u64::from(u32::MAX))
+    (&MADE[(number.wrapping_mul(SPREAD) >> 48) as usize % MADE.len()], number & u64::from(u32::MAX))
 }
 
-/// Does nothing unless the block is one of the latest tiny ones.
+/// Does nothing unless the block is one of the latest small ones.
 pub fn set_read(address: u64, is_read: bool) {
     let (slot, number) = place_of(address);
     let entry = slot.load(Relaxed);
