@@ -18,7 +18,7 @@ class PlacementTest < CumoPoolTest
         unread = Cumo::SFloat.new(1024).allocate
         larger = Cumo::SFloat.new(1025).allocate
         written = Cumo::SFloat.cast([1, 2])
-        [read.view, larger].each(&:to_a) if turn < 4
+        [read.view, larger].each { |array| array.each { break } } if turn < 4
         [read, unread, larger, written].map { on_host?(_1) }
       end.transpose
       assert_equal [false, true, true, true, true], places.first.first(5)
