@@ -13,13 +13,14 @@ export CARGO_PROFILE_DEV_DEBUG := 0
 check = @printf '\n== %s\n' $@; TIMEFORMAT='== $@ took %0R s'; time timeout --verbose 3000 env
 
 # None of these is a file, though test/ is a folder.
-CHECKS := install test test-3.4 test-4.0 lint model faults valgrind soak signatures demo
+CHECKS := install arm test test-3.4 test-4.0 lint model faults valgrind soak signatures demo
 .PHONY: all packages compile $(CHECKS)
 all: $(CHECKS)
 
 packages:
 	$(check) DEBIAN_FRONTEND=noninteractive sh -c 'apt-get update -qq && apt-get install -qq -y \
-	  --no-install-recommends binutils bundler chromium chromium-driver git rubocop valgrind >/dev/null'
+	  --no-install-recommends binutils bundler chromium chromium-driver git rubocop valgrind \
+	  gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user >/dev/null'
 
 # A contributor's own build. Unoptimised, it leaves the crates that the install check needs.
 compile:
@@ -37,6 +38,9 @@ library-%:
 
 install: library-3.3 packages
 	$(check) rake test:install
+
+arm: packages
+	$(check) rake test:arm
 
 test: library-3.1 packages
 	$(check) bin/test

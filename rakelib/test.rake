@@ -1,6 +1,7 @@
 # frozen_string_literal: true
 
 require "rake/testtask"
+require_relative "support/arm"
 require_relative "support/package"
 
 Rake::TestTask.new(test: :compile) do |task|
@@ -27,6 +28,16 @@ namespace :test do
     options = { jobs: Integer(ENV.fetch("JOBS", 4)), seconds: Integer(ENV.fetch("TIMEOUT", 480)),
                 modes: [:gem, *%i[stock eager].select { ENV[_1.name.upcase] == "1" }], only: ENV.fetch("ONLY", nil) }
     abort unless TestSupport::CumoSuite.new(checkout, **options).run
+  end
+
+  desc "Cross-build for aarch64, and run the attach, scope and limit tests under qemu-user (takes TESTOPTS)"
+  task :arm do
+    Build::Arm.build
+    options = ENV.fetch("TESTOPTS", "").split
+    # The other flavours of Cumo repeat these tests, with nothing that depends on the processor.
+    passed = [Build::Arm.test(FileList["test/attach/*_test.rb"].exclude(/flavours/), options, large_pages: true),
+              Build::Arm.test(FileList["test/{scopes/*,pool/*limit}_test.rb"], options)]
+    abort "The tests failed on Arm." unless passed.all?
   end
 
   desc "Call the public API while checking it against sig/"

@@ -18,12 +18,12 @@ module Build
       def path(version) = "lib/cumo_pool/#{version}/cumo_pool.so"
 
       # The same two steps as `gem install`, so that there is one way to build.
-      def compile(version: THIS_RUBY, ruby: RbConfig.ruby, env: {})
+      def compile(version: THIS_RUBY, ruby: RbConfig.ruby, lib: File.join(ROOT, "lib"), env: {})
         folder = File.join(ROOT, "tmp/ext", version)
         env = { **WITHOUT_GEMS, "CARGO_TARGET_DIR" => TARGET, **env }
         FileUtils.mkdir_p(folder)
         system(env, ruby, File.join(ROOT, "ext/cumo_pool/extconf.rb"), chdir: folder, exception: true)
-        system(env, "make", "--silent", "install", "sitearchdir=#{ROOT}/lib", chdir: folder, exception: true)
+        system(env, "make", "--silent", "install", "sitearchdir=#{lib}", chdir: folder, exception: true)
       end
     end
   end

@@ -59,7 +59,9 @@ module ScopeSafety
 
   def test_what_a_lazy_sweep_has_yet_to_reach_goes_with_its_scope_too
     with_cumo(<<~RUBY)
-      ballast = Array.new(100_000) { +"" }
+      # A lazy sweep pauses once it has found some thousands of free slots.
+      ballast = Array.new(200_000) { +"" }
+      (0...ballast.size).step(2) { ballast[_1] = nil }
       5.times do
         CumoPool.scope do
           300.times { [fresh.view, CumoPool.allocate(8)] }
