@@ -26,12 +26,12 @@ class PlacementTest < CumoPoolTest
     RUBY
   end
 
-  def test_a_block_on_the_host_visits_the_card_only_if_atomics_fill_it
+  def test_a_read_block_is_prefetched_if_atomics_fill_it_or_it_is_too_large_for_the_host
     in_child(PROBES + <<~RUBY, cumo: true)
-      counts = [Cumo::DFloat, Cumo::UInt64].map do |type|
-        Array.new(4) { prefetches { type.new(2).allocate.to_a } }.last(2)
+      counts = [[Cumo::DFloat, 2], [Cumo::UInt64, 3], [Cumo::DFloat, 4096]].map do |type, size|
+        Array.new(4) { prefetches { type.new(size).allocate.each { break } } }.last(2)
       end
-      assert_equal [[0, 0], [1, 1]], counts
+      assert_equal [[0, 0], [1, 1], [1, 1]], counts
     RUBY
   end
 

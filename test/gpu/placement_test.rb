@@ -2,10 +2,10 @@
 
 require_relative "gpu_helper"
 
-# Which of a real Cumo's small arrays go to the host. It depends on the calls inside Cumo, which the
+# Which of a real Cumo's small arrays get segments of their own. It depends on the calls inside Cumo, which the
 # stand-in does not copy.
 class PlacementOnGpuTest < GpuTest
-  def test_only_results_that_the_host_reads_go_there
+  def test_only_results_that_the_host_reads_are_set_apart
     in_child(<<~RUBY, cumo: true)
       GC.disable
       matrix = Cumo::DFloat.new(8, 8).seq

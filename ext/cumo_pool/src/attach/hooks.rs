@@ -37,7 +37,7 @@ pub unsafe extern "C" fn allocate(pointer: *mut u64, size: usize, _flags: c_uint
         Err(()) => None,
     };
     let Some(address) = address else { return UNKNOWN };
-    origin.inspect(|&origin| placement::allocated(&ruby, &request, address, origin));
+    origin.inspect(|&origin| placement::allocated(&request, address, origin));
     // SAFETY: Cumo passes the address of a local.
     unsafe { pointer.write(address) };
     status::SUCCESS

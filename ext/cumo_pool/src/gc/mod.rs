@@ -102,7 +102,7 @@ pub fn reconsider() {
 /// Collects at once and runs the finalizers, whatever `GC.disable` says. Interrupts
 /// come back as the error.
 pub fn collect_now(ruby: &Ruby, runtime: &Runtime, collection: Collection) -> Result<(), Error> {
-    timed(ruby, runtime, collection, &read(ruby, runtime), || collect::by_method(ruby, collection))
+    timed(ruby, runtime, collection, &read(ruby, runtime), || collect::now(ruby, collection))
 }
 
 fn read(ruby: &Ruby, runtime: &Runtime) -> Reading {

@@ -6,8 +6,13 @@ use cumo_pool_core::pacer::Collection;
 use magnus::prelude::*;
 use magnus::value::LazyId;
 use magnus::{Error, RHash, Ruby, Value, kwargs};
+use rb_sys::VALUE;
+use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
 static START: LazyId = LazyId::new("start");
+
+/// Bytes that were reported to Ruby only to start a collection, and are yet to be taken back.
+static PRETENDED: AtomicIsize = AtomicIsize::new(0);
 
 pub(super) fn init(ruby: &Ruby) {
     LazyId::force(&START, ruby);
@@ -39,8 +44,16 @@ pub fn is_disabled(ruby: &Ruby) -> bool {
     disabled
 }
 
-/// `GC.start`, which ignores Ruby's settings, runs the finalizers and checks for interrupts.
-pub fn by_method(ruby: &Ruby, collection: Collection) -> Result<(), Error> {
+/// Collects at once, and runs the finalizers. It may raise an interrupt. A major collection ignores Ruby's
+/// settings; before a minor one, call [`is_disabled`].
+pub fn now(ruby: &Ruby, collection: Collection) -> Result<(), Error> {
+    match collection {
+        Collection::Minor if would_be_major_for_slots(ruby) => in_job(ruby, collection),
+        _ => by_method(ruby, collection),
+    }
+}
+
+fn by_method(ruby: &Ruby, collection: Collection) -> Result<(), Error> {
     let options = kwargs!(ruby, "full_mark" => collection == Collection::Major);
     let collected = ruby.module_gc().funcall::<_, _, Value>(*START, (options,)).map(drop);
     // The sweep has left the addresses of dead objects there, and new ones are about to take their slots.
@@ -71,19 +84,22 @@ fn within_settings(ruby: &Ruby, collection: Collection) -> Result<(), Error> {
     if collection == Collection::Major && allows_majors(ruby)? {
         return by_method(ruby, collection);
     }
-    // While under a fifth of its slots are free, Ruby makes every fourth collection major. From 3.4 it grows the
-    // heap only once objects fill it, which a program of large arrays never does. Our collections are not for slots.
-    let must_stay_minor =
-        cfg!(ruby_gte_3_4) && !has_ractors() && statistics::is_only_short_of_slots(ruby) && allows_majors(ruby)?;
-    if !must_stay_minor {
+    if !(would_be_major_for_slots(ruby) && allows_majors(ruby)?) {
         return by_method(ruby, Collection::Minor);
     }
+    // `GC.start` would ignore the setting. Changing it back finishes the sweep.
     let allow = |allowed: bool| {
         ruby.module_gc().funcall::<_, _, Value>("config", (kwargs!(ruby, "rgengc_allow_full_mark" => allowed),))
     };
     allow(false)?;
-    let collected = by_method(ruby, Collection::Minor);
+    let collected = by_unseen_malloc(ruby);
     allow(true).and(collected)
+}
+
+/// While under a fifth of its slots are free, Ruby makes every fourth collection major. From 3.4 it grows the heap
+/// only once objects fill it, which a program of large arrays never does. Our collections are not for slots.
+fn would_be_major_for_slots(ruby: &Ruby) -> bool {
+    cfg!(ruby_gte_3_4) && Capability::Pacing.is_on() && !has_ractors() && statistics::is_only_short_of_slots(ruby)
 }
 
 fn allows_majors(ruby: &Ruby) -> Result<bool, Error> {
@@ -106,8 +122,29 @@ fn by_public_calls(ruby: &Ruby, collection: Collection) -> Result<(), Error> {
 /// The C API has no minor collection, but a malloc over Ruby's limit starts one.
 fn by_malloc(ruby: &Ruby) -> Result<(), Error> {
     let pretended = statistics::malloc_limit(ruby) as isize + 1;
+    PRETENDED.fetch_add(pretended, Relaxed);
     report(pretended);
     let collected = let_ruby_decide(ruby);
-    report(-pretended);
+    take_back();
     collected
+}
+
+/// Takes the bytes back as the collection begins, before Ruby raises its limits or plans a major one for them.
+fn by_unseen_malloc(ruby: &Ruby) -> Result<(), Error> {
+    unsafe extern "C" fn on_enter(_: rb_sys::rb_event_flag_t, _: VALUE, _: VALUE, _: rb_sys::ID, _: VALUE) {
+        take_back();
+    }
+
+    // SAFETY: the GVL is held. The hook makes no object, and is removed again.
+    unsafe {
+        let event = rb_sys::RUBY_INTERNAL_EVENT_GC_ENTER;
+        protected(|| rb_sys::rb_add_event_hook(Some(on_enter), event, rb_sys::Qnil.into()))?;
+        let collected = by_malloc(ruby);
+        rb_sys::rb_remove_event_hook(Some(on_enter));
+        collected
+    }
+}
+
+fn take_back() {
+    report(-PRETENDED.swap(0, Relaxed));
 }

@@ -23,14 +23,22 @@ impl Effort {
     }
 }
 
+/// Where the pages of a managed block will be. Only a small block may ask for anything but the card.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Residence {
+    Card,
+    Host,
+    /// On the card while it is filled, and then on the host.
+    Both,
+}
+
 #[derive(Debug, Clone, Copy)]
 pub struct Request {
     pub size: u64,
     pub stream: StreamHandle,
     pub owner: Owner,
     pub effort: Effort,
-    /// The block is small, and the host is likely to read it.
-    pub for_host: bool,
+    pub residence: Residence,
     /// How many of the bytes in use may be garbage that the next collection frees. Only the slow path reads it.
     pub young: u64,
 }
@@ -38,7 +46,7 @@ pub struct Request {
 impl Request {
     /// A request on the null stream, at every effort but the last.
     pub fn new(size: u64, owner: Owner) -> Self {
-        Self { size, stream: StreamHandle::NULL, owner, effort: Effort::Scavenge, for_host: false, young: 0 }
+        Self { size, stream: StreamHandle::NULL, owner, effort: Effort::Scavenge, residence: Residence::Card, young: 0 }
     }
 
     pub fn on(self, stream: StreamHandle) -> Self {

@@ -17,7 +17,7 @@ mod shelf;
 pub use adapter::Adapter;
 pub use cache::Cache;
 pub use direct::Direct;
-pub use interface::{Allocator, Block, Effort, Request};
+pub use interface::{Allocator, Block, Effort, Request, Residence};
 pub use ladder::{Ladder, Step};
 pub use locked::Locked;
 pub use meter::{Meter, Usage};

@@ -38,6 +38,8 @@ use segments::Segment;
 pub enum Class {
     /// Small blocks that the host is likely to read.
     HostKept,
+    /// Small blocks whose pages go back and forth.
+    Migrating,
     /// Blocks of one grain.
     Tiny,
     /// Blocks that would pin a large segment if they outlived their neighbours.
@@ -46,7 +48,7 @@ pub enum Class {
 }
 
 impl Class {
-    pub const ALL: [Self; 4] = [Self::HostKept, Self::Tiny, Self::Small, Self::Large];
+    pub const ALL: [Self; 5] = [Self::HostKept, Self::Migrating, Self::Tiny, Self::Small, Self::Large];
 }
 
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]

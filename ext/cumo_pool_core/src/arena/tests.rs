@@ -73,7 +73,7 @@ fn run_program(seed: u64) {
                 arena.trim_tails();
             }
             _ => {
-                let (size, class) = (random_size(&mut random), Class::ALL[random.usize(1..4)]);
+                let (size, class) = (random_size(&mut random), Class::ALL[random.usize(2..5)]);
                 let found =
                     arena.allocate(size, class, OWNER).or_else(|| arena.allocate_thoroughly(size, class, OWNER));
                 // A recent block of the very size is reused even where it would have merged into an empty segment.

@@ -11,7 +11,7 @@ use cudarc::driver::sys::{CUstreamCaptureMode, CUstreamCaptureStatus};
 
 impl Driver {
     /// Runs `work` in the relaxed mode, and leaves the thread's own as it was.
-    pub(crate) fn relaxed<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub(super) fn relaxed<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T> {
         let mut mode = CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_RELAXED as u32;
         // SAFETY: the pointer is to a live local.
         unsafe {

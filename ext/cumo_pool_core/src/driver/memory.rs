@@ -3,6 +3,7 @@
 use super::{Device, Driver};
 use crate::base::{Capacity, Context, Error, Kind, Result, StreamHandle};
 use cudarc::driver::sys::{self, CUmem_advise, CUmemAttach_flags};
+use std::collections::hash_map::Entry;
 use std::ptr::null_mut;
 
 /// `CU_DEVICE_CPU`.
@@ -66,6 +67,26 @@ impl Driver {
             // SAFETY: the driver validates the range, and no contents change.
             unsafe { prefetch(address, size as usize, device.handle, stream.raw()) };
         }
+    }
+
+    /// [`Self::prefetch`], on a stream that has no other work. Behind queued work it would go through a thread of
+    /// the driver's, and take 50 µs longer. Kernels may use the range meanwhile.
+    pub(crate) fn fetch_now(&self, address: u64, size: u64, context: &Context) -> Result<()> {
+        self.within(context, || {
+            let mut streams = self.fetch_streams.lock();
+            let stream = match streams.entry(context.id) {
+                Entry::Occupied(known) => *known.get(),
+                Entry::Vacant(vacant) => {
+                    let (mut stream, flags) = (null_mut(), sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32);
+                    // SAFETY: the out-pointer is a live local.
+                    unsafe { call!(self, cuStreamCreate(&mut stream, flags)) }?;
+                    *vacant.insert(StreamHandle(stream as usize))
+                }
+            };
+            drop(streams);
+            self.prefetch(address, size, context.device, stream);
+            Ok(())
+        })
     }
 
     /// Returns once the managed range is on the card.

@@ -25,9 +25,11 @@ use waiting::check_may_wait;
 pub use waiting::without_waiting;
 
 use crate::base::fork::ForkGeneration;
-use crate::base::{Error, Result, status};
+use crate::base::sync::Mutex;
+use crate::base::{Error, Result, StreamHandle, status};
 use api::Api;
 use cudarc::driver::sys::{CUdevice, CUdevice_attribute as Attribute};
+use rustc_hash::FxHashMap;
 use std::ffi::CStr;
 use std::sync::OnceLock;
 
@@ -53,6 +55,8 @@ pub struct Driver {
     probes: liveness_probe::LivenessProbes,
     pending_destroy: pending_destroy::PendingDestroy,
     stream_ids: stream_ids::StreamIds,
+    /// By the id of their context, with which they end.
+    fetch_streams: Mutex<FxHashMap<u64, StreamHandle>>,
 }
 
 static DRIVER: OnceLock<Driver> = OnceLock::new();
@@ -94,6 +98,7 @@ impl Driver {
             probes: Default::default(),
             pending_destroy: Default::default(),
             stream_ids: Default::default(),
+            fetch_streams: Default::default(),
         };
         let (mut version, mut count) = (0, 0);
         // SAFETY: the out-pointers are live locals.

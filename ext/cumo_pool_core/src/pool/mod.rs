@@ -106,7 +106,7 @@ impl Pool {
 
     #[inline]
     fn class_of(&self, request: &Request) -> Class {
-        if self.has_classes { policy::class_of(request.size, request.for_host) } else { Class::Large }
+        if self.has_classes { policy::class_of(request.size, request.residence) } else { Class::Large }
     }
 
     /// The warm path: the address of a cached block, of the rounded size. `queue` is what the request's

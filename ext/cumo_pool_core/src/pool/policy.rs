@@ -11,6 +11,7 @@
 //! the live bytes is enough for them. A small block pins at most [`MAX_SHARED_SEGMENT`], and no more than a 64th
 //! of the limit or a page. Only the retry ladder's scavenging sets these rules aside.
 
+use crate::allocator::Residence;
 use crate::arena::{Class, Leeway, close_fit};
 use crate::base::size::{GRAIN, MIB};
 
@@ -30,9 +31,10 @@ const PURCHASE_DIVISOR: u64 = 16;
 const MOST_PINNED: u64 = 256;
 
 #[inline]
-pub fn class_of(size: u64, for_host: bool) -> Class {
+pub fn class_of(size: u64, residence: Residence) -> Class {
     match size {
-        _ if for_host => Class::HostKept,
+        _ if residence == Residence::Host => Class::HostKept,
+        _ if residence == Residence::Both => Class::Migrating,
         ..=GRAIN => Class::Tiny,
         _ if is_shared(size) => Class::Small,
         _ => Class::Large,

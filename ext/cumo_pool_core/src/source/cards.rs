@@ -5,7 +5,7 @@ use super::catch_up::{CatchUp, Progress};
 use super::{Placement, host_capacity};
 use crate::base::size::MIB;
 use crate::base::sync::Mutex;
-use crate::base::{Capacity, Context, Error, Kind, LimitCell, Result, StreamHandle, status};
+use crate::base::{Capacity, Context, Error, Kind, LimitCell, Result, status};
 use crate::driver::{Device, Driver};
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -137,16 +137,13 @@ impl Cards {
         Ok(())
     }
 
-    pub(super) fn lend_to_card(&self, address: u64, size: u64, stream: StreamHandle) {
+    pub(super) fn fetch_to_card(&self, address: u64, size: u64) {
         let held = self.segments.lock().held.range(..=address).next_back().map(|(_, held)| *held);
-        if let Some(HeldSegment { segment, placement: Placement::Host, .. }) = held
+        if let Some(HeldSegment { segment, placement: Placement::Card, .. }) = held
             && segment.kind == Kind::Managed
             && address + size <= segment.address + segment.size
         {
-            _ = self.driver.relaxed(|| {
-                self.driver.prefetch(address, size, segment.context.device, stream);
-                Ok(())
-            });
+            _ = self.driver.fetch_now(address, size, &segment.context);
         }
     }
 

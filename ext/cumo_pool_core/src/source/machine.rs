@@ -115,10 +115,9 @@ impl Machine {
         self.cards.as_ref().is_ok_and(|cards| cards.holds(address))
     }
 
-    /// Queues a move to the card for a range of a segment on the host. The host's next touch brings it back.
-    /// `stream` is live, and of the calling thread's context. Only a hint.
-    pub fn lend_to_card(&self, address: u64, size: u64, stream: StreamHandle) {
-        self.cards.iter().for_each(|cards| cards.lend_to_card(address, size, stream));
+    /// Moves a range back to the card, if its segment belongs there. Only a hint.
+    pub fn fetch_to_card(&self, address: u64, size: u64) {
+        self.cards.iter().for_each(|cards| cards.fetch_to_card(address, size));
     }
 
     pub fn retry_releases(&self) {

@@ -1,11 +1,11 @@
 //! Keeping host reads from costing page faults, on a Cumo that reads managed memory in place.
 //!
-//! A page that the host touches leaves the card, and the fault that brings it back takes about 200 µs. Small blocks
-//! share pages, so each read costs the next kernel one. Cumo waits for the device just before it touches an array,
-//! and that wait shows which blocks these are: the method's receiver, and its result.
+//! A page that the host touches leaves the card, and where that keeps happening, the driver slows each fault that
+//! brings it back to about 200 µs. Cumo waits for the device just before it touches an array, and that wait
+//! shows which blocks these are: the method's receiver, and its result.
 //!
-//! The line that made such a block gets its next ones in a segment on the host, which the card has mapped. No
-//! kernel ever faults there.
+//! The line that made such a block gets its next ones in segments of their own. The smallest live on the host, where
+//! the card has them mapped. The others are prefetched to the card as they are handed out.
 
 #[forbid(unsafe_code)]
 mod origins;
@@ -14,7 +14,7 @@ use crate::cumo::{self, Library};
 use crate::ruby::process;
 use crate::vm::types::DataType;
 use crate::vm::{self, frames};
-use cumo_pool_core::allocator::Request;
+use cumo_pool_core::allocator::{Request, Residence};
 use cumo_pool_core::base::size::KIB;
 use magnus::prelude::*;
 use magnus::rb_sys::AsRawValue;
@@ -24,15 +24,16 @@ use rb_sys::VALUE;
 use std::ffi::c_uint;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 /// Up to here, a kernel that reads a block across the bus on every processor loses under 10 µs.
-const MOST_BYTES: u64 = 4 * KIB;
+const MOST_ON_HOST: u64 = 4 * KIB;
 
-/// Kernels fill these with an atomic for each bit or count, which takes a microsecond across the bus. So their page
-/// visits the card for that, unless the block is one word.
+/// A larger block shares hardly any of its pages, and its faults are few beside the read.
+const MOST_BYTES: u64 = 256 * KIB;
+
+/// Kernels fill these with an atomic for each bit or count, which takes a microsecond across the bus.
 const FILLED_BY_ATOMICS: [&str; 3] = ["Bit", "UInt32", "UInt64"];
-const WORD_BYTES: u64 = 4;
 
 struct Watching {
     synchronize: unsafe extern "C" fn() -> c_uint,
@@ -44,8 +45,13 @@ struct Watching {
 static WATCHING: OnceLock<Watching> = OnceLock::new();
 
 // Ractors may mix these up, which only spoils a guess.
-/// The latest small block, and the two methods that asked for it: `allocate`, and Cumo's operation.
-static LATEST: [AtomicU64; 3] = [const { AtomicU64::new(0) }; 3];
+/// The latest small blocks, each with the operation that asked for it. A reduction makes a few.
+static LATEST: [[AtomicU64; 2]; 4] = [const { [AtomicU64::new(0), AtomicU64::new(0)] }; 4];
+static MADE_COUNT: AtomicUsize = AtomicUsize::new(0);
+/// The method in which the latest one got its memory.
+static ALLOCATE: AtomicU64 = AtomicU64::new(0);
+/// The receiver of the latest wait since then. `each` waits for every element.
+static RECEIVER: AtomicU64 = AtomicU64::new(0);
 /// The block that the latest wait was for.
 static AWAITED: AtomicU64 = AtomicU64::new(0);
 
@@ -67,25 +73,41 @@ pub fn install(ruby: &Ruby, library: &Library) -> Option<()> {
 /// Places a request that Cumo is making right now. Pass what it gives to [`allocated`].
 #[inline]
 pub fn choose(ruby: &Ruby, request: &mut Request) -> Option<BlockOrigin> {
-    WATCHING.get().filter(|_| (1..=MOST_BYTES).contains(&request.size))?;
+    let watching = WATCHING.get().filter(|_| (1..=MOST_BYTES).contains(&request.size))?;
     let (origin, [allocate, operation]) = BlockOrigin::here(ruby, request.size);
-    LATEST[1].store(allocate, Relaxed);
-    LATEST[2].store(operation, Relaxed);
-    request.for_host = origin.is_read();
+    ALLOCATE.store(allocate, Relaxed);
+    RECEIVER.store(0, Relaxed);
+    MADE_COUNT.store(MADE_COUNT.load(Relaxed).wrapping_add(1), Relaxed);
+    latest()[1].store(operation, Relaxed);
+    if origin.is_read() {
+        // An array gets its memory in a method of its own class.
+        let takes_atomics =
+            frames::current_method(ruby).is_some_and(|(_, class)| watching.atomic_classes.contains(&class));
+        let stays = request.size <= MOST_ON_HOST && !takes_atomics;
+        request.residence = if stays { Residence::Host } else { Residence::Both };
+    }
     Some(origin)
 }
 
 #[inline]
-pub fn allocated(ruby: &Ruby, request: &Request, address: u64, origin: BlockOrigin) {
-    LATEST[0].store(address, Relaxed);
+fn latest() -> &'static [AtomicU64; 2] {
+    &LATEST[MADE_COUNT.load(Relaxed) % LATEST.len()]
+}
+
+#[inline]
+pub fn allocated(request: &Request, address: u64, origin: BlockOrigin) {
+    latest()[0].store(address, Relaxed);
     origin.made(address);
-    // An array gets its memory in a method of its own class.
-    let takes_atomics = |watching: &Watching| {
-        frames::current_method(ruby).is_some_and(|(_, class)| watching.atomic_classes.contains(&class))
-    };
-    if request.for_host && request.size > WORD_BYTES && WATCHING.get().is_some_and(takes_atomics) {
-        let lend = || process::started().inspect(|it| it.machine.lend_to_card(address, request.size, request.stream));
-        _ = catch_unwind(AssertUnwindSafe(lend));
+    if request.residence == Residence::Both {
+        let fetch = || process::started().inspect(|it| it.machine.fetch_to_card(address, request.size));
+        _ = catch_unwind(AssertUnwindSafe(fetch));
+    }
+}
+
+/// The driver has read this block, and so its pages have not moved.
+pub fn read_by_driver(address: u64, length: u64) {
+    if length > MOST_ON_HOST {
+        origins::set_read(address, false);
     }
 }
 
@@ -96,6 +118,7 @@ pub fn take_wait_for_write(address: u64) -> bool {
     let is_awaited = address == AWAITED.load(Relaxed);
     if is_awaited {
         AWAITED.store(0, Relaxed);
+        RECEIVER.store(0, Relaxed);
         origins::set_read(address, false);
     }
     is_awaited
@@ -105,26 +128,35 @@ pub fn take_wait_for_write(address: u64) -> bool {
 unsafe extern "C" fn synchronize() -> c_uint {
     // SAFETY: it was set before the hook was installed.
     let watching = unsafe { WATCHING.get().unwrap_unchecked() };
-    if let Some(ruby) = vm::ruby_if_usable().filter(|ruby| frames::current_method(ruby).is_some()) {
-        // SAFETY: the GVL is held, inside a method. Cumo's function raises only for an array that a scope has
+    if let Some(ruby) = vm::ruby_if_usable() {
+        // SAFETY: the GVL is held, so there is a frame. Cumo's function raises only for an array that a scope has
         // freed, as the method is about to, and this frame owns nothing.
-        let receiver = unsafe {
+        unsafe {
             let receiver = rb_sys::rb_current_receiver();
-            DataType::of(receiver).is_some_and(cumo::is_array).then(|| (watching.address_of)(receiver))
-        };
-        note_wait(&ruby, receiver);
+            if RECEIVER.load(Relaxed) != receiver {
+                RECEIVER.store(receiver, Relaxed);
+                note_wait(
+                    &ruby,
+                    DataType::of(receiver).is_some_and(cumo::is_array).then(|| (watching.address_of)(receiver)),
+                );
+            }
+        }
     }
     // SAFETY: this is the call that Cumo asked for.
     unsafe { (watching.synchronize)() }
 }
 
 fn note_wait(ruby: &Ruby, receiver: Option<u64>) {
-    let ([method], [latest, allocate, operation]) =
-        (frames::innermost(ruby), LATEST.each_ref().map(|it| it.load(Relaxed)));
+    let [method] = frames::innermost(ruby);
     // `allocate` waits only to finish putting a scalar on the card.
-    if method != allocate {
-        let result = (method == operation).then_some(latest);
-        AWAITED.store(receiver.or(result).unwrap_or(0), Relaxed);
-        receiver.into_iter().chain(result).for_each(|address| origins::set_read(address, true));
+    if method == ALLOCATE.load(Relaxed) {
+        return RECEIVER.store(0, Relaxed);
     }
+    let made_here =
+        |[address, operation]: &[AtomicU64; 2]| (operation.load(Relaxed) == method).then(|| address.load(Relaxed));
+    AWAITED.store(receiver.or_else(|| made_here(latest())).unwrap_or(0), Relaxed);
+    receiver
+        .into_iter()
+        .chain(LATEST.iter().filter_map(made_here))
+        .for_each(|address| origins::set_read(address, true));
 }
