@@ -9,7 +9,6 @@ int cuDeviceGetCount(int *count);
 int cuDevicePrimaryCtxRetain(void **context, int device);
 int cuGetErrorString(int status, const char **text);
 int cuMemAllocManaged(void **pointer, size_t size, unsigned flags);
-int cuMemcpy(void *to, const void *from, size_t size);
 int cuMemFree_v2(void *pointer);
 int cuMemGetInfo_v2(size_t *available, size_t *total);
 int cuMemsetD8Async(void *pointer, unsigned char value, size_t size, void *stream);
@@ -41,8 +40,6 @@ int cudaMemsetAsync(void *pointer, int value, size_t size, void *stream) {
 
 int cuDevicePrimaryCtxReset_v2(int device);
 int cudaDeviceReset(void) { return cuDevicePrimaryCtxReset_v2(chosen_device); }
-int cudaMemcpy(void *to, const void *from, size_t size, int kind) { return bind() ?: cuMemcpy(to, from, size); }
-
 int cudaMemcpyAsync(void *to, const void *from, size_t size, int kind, void *stream) {
     return bind() ?: cuMemcpyAsync(to, from, size, stream);
 }

@@ -5,7 +5,7 @@
 //! faults them back. If the driver's copy fails, the plain one follows, so errors stay as Cumo has them.
 
 use super::placement;
-use crate::cumo::{self, Library, page_size};
+use crate::cumo::{Library, page_size};
 use crate::ruby::process;
 use cumo_pool_core::allocator::Block;
 use cumo_pool_core::base::Result;
@@ -22,9 +22,9 @@ pub fn install(library: &Library, stages_reads: bool) {
     _ = unsafe { library.rebind(&hooks) };
 }
 
-/// The block of a default pool that holds the whole range, if it is worth a driver call.
+/// The block of a default pool that holds the whole range.
 fn block_on_card(address: u64, length: u64) -> Option<Block> {
-    let pools = process::started().filter(|_| length > GRAIN)?.defaults.pools();
+    let pools = process::started()?.defaults.pools();
     let (block, _) =
         catch_unwind(AssertUnwindSafe(|| pools.iter().find_map(|pool| pool.block_around(address)))).ok()??;
     (length <= block.address + block.size - address).then_some(block)
@@ -38,16 +38,12 @@ fn through_driver(block: &Block, address: u64, transfer: impl FnOnce(Place) -> R
 
 /// `memcpy`. Cumo also copies between its own arrays, element by element and row by row; that stays on the host.
 unsafe extern "C" fn copy(to: *mut c_void, from: *const c_void, length: usize) -> *mut c_void {
-    // Cumo has just waited, and waits again before the host next looks, so the runtime's own copy is enough.
-    // SAFETY: the arguments are those of a `memcpy`.
-    if placement::take_wait_for_write(to as u64) && length as u64 <= GRAIN && unsafe { cumo::copy(to, from, length) } {
-        return to;
-    }
+    let is_worth_a_call = placement::take_wait_for_write(to as u64) || length as u64 > GRAIN;
     let is_foreign = |_: &Block| process::started().is_some_and(|runtime| !runtime.machine.holds(from as u64));
     // SAFETY: as for `memcpy`, both ranges are valid and apart.
     unsafe {
         let write = |place: Place| place.write(std::slice::from_raw_parts(from.cast(), length));
-        match block_on_card(to as u64, length as u64).filter(is_foreign) {
+        match is_worth_a_call.then(|| block_on_card(to as u64, length as u64)).flatten().filter(is_foreign) {
             Some(block) if through_driver(&block, to as u64, write) => to,
             _ => libc::memcpy(to, from, length),
         }
@@ -58,7 +54,7 @@ unsafe extern "C" fn copy(to: *mut c_void, from: *const c_void, length: usize) -
 unsafe extern "C" fn new_string(from: *const c_char, length: c_long) -> rb_sys::VALUE {
     // SAFETY: the GVL is held, `from` has `length` bytes, and a null pointer asks for a String of unset bytes.
     unsafe {
-        let Some(block) = block_on_card(from as u64, length as u64) else {
+        let Some(block) = (length as u64 > GRAIN).then(|| block_on_card(from as u64, length as u64)).flatten() else {
             return rb_sys::rb_usascii_str_new(from, length);
         };
         placement::read_by_driver(block.address, length as u64);

@@ -11,10 +11,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 pub struct Cumo {
-    /// These three are the CUDA runtime's, and missing where that is linked statically.
+    /// These two are the CUDA runtime's, and missing where that is linked statically.
     pub cuda_free: Option<unsafe extern "C" fn(*mut c_void) -> c_uint>,
     pub synchronize: Option<unsafe extern "C" fn() -> c_uint>,
-    copy: Option<unsafe extern "C" fn(*mut c_void, *const c_void, usize, c_uint) -> c_uint>,
     /// From Cumo 0.10.
     stream: Option<unsafe extern "C" fn() -> usize>,
     /// From Cumo 0.10, the host reads through pinned memory and never touches an array's pages.
@@ -35,7 +34,6 @@ pub fn find() -> Option<(Library, &'static Cumo)> {
         Cumo {
             cuda_free: library.import(c"cudaFree"),
             synchronize: library.import(c"cudaDeviceSynchronize"),
-            copy: library.import(c"cudaMemcpy"),
             stream: library.import(c"cumo_cuda_stream"),
             stages_reads: library.import::<usize>(c"cumo_cuda_runtime_stage_alloc").is_some(),
             drop_plans: library.import(c"cumo_cuda_cufft_drop_plans"),
@@ -80,16 +78,6 @@ pub fn checked_stream(_gvl: &Ruby) -> Result<usize, Error> {
 pub fn wait_for_device(_gvl: &Ruby) -> bool {
     // SAFETY: it takes no arguments, and Cumo calls it with the GVL too.
     get().and_then(|cumo| cumo.synchronize).is_some_and(|synchronize| unsafe { synchronize() } == 0)
-}
-
-/// `cudaMemcpy`, on the null stream. Says whether it succeeded.
-///
-/// # Safety
-/// As for `memcpy`.
-pub unsafe fn copy(to: *mut c_void, from: *const c_void, length: usize) -> bool {
-    const BY_THE_ADDRESSES: c_uint = 4;
-    // SAFETY: the caller's promise.
-    get().and_then(|cumo| cumo.copy).is_some_and(|copy| unsafe { copy(to, from, length, BY_THE_ADDRESSES) } == 0)
 }
 
 /// Has Cumo drop its FFT plans, where it has a function for that.
