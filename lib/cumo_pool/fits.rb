@@ -10,11 +10,11 @@ module CumoPool
 
     module_function
 
-    def finishes?(&block)
+    def finishes?(&)
       inherited = Thread.current.keys.to_h { [_1, Thread.current[_1]] }
       fiber = Fiber.new(blocking: true) do
         inherited.each { |name, value| Thread.current[name] = value }
-        rescuing(&block)
+        rescuing(&)
       end
       # A Fiber.yield in the block is meant for whoever resumed the caller.
       answer = fiber.resume

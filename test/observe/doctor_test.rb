@@ -54,7 +54,10 @@ class DoctorTest < CumoPoolTest
             CUMO_MEMORY_POOL_TRACE: path("trace.csv") }
     text = doctor(0, cumo: true, env:)
     [/_GARBAGE +64 MiB +\(set to "64MiB"\)/, /_IDLE +10 s +\(default\)/, /_SCOPE +on +\(default\)/,
-     /_REPORT +on +\(set to ".*page.html"\)/, /_SIGNAL +off +\(default\)/, /_TRACE +on +\(set to/].each { assert_match _1, text }
+     /_REPORT +on +\(set to ".*page.html"\)/, /_SIGNAL +off +\(default\)/, /_TRACE +on +\(set to/].each do
+      assert_match _1,
+                   text
+    end
     assert_empty Dir.children(folder)
   end
 

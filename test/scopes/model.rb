@@ -93,12 +93,12 @@ class ScopeModel
     raise "SCOPE_SEED=#{@seed}: a #{kind} lost its array" if freed?(held)
   end
 
-  def elsewhere(&work)
+  def elsewhere(&)
     case @random.rand(@stream ? 4 : 3)
-    when 0 then on_thread(&work).value
-    when 1 then Fiber.new(&work).resume
-    when 2 then in_trap(&work)
-    else on_stream(@stream, &work)
+    when 0 then on_thread(&).value
+    when 1 then Fiber.new(&).resume
+    when 2 then in_trap(&)
+    else on_stream(@stream, &)
     end
   end
 

@@ -47,7 +47,8 @@ class CapabilitiesTest < CumoPoolTest
     disguise = 'TracePoint.new(:c_call) { next unless _1.method_id == :require_relative && _1.path.end_with?("/native.rb")
                 Object.send(:remove_const, :RUBY_VERSION); Object.const_set(:RUBY_VERSION, "4.1.0"); _1.disable }.enable'
     assert_equal WHOLE.merge(off: %w[fibers pacing scopes], frees: false),
-                 trial("#{disguise}; require 'cumo_pool';", features: ["cumo"], stderr: /\A.*not been tested on ruby 4\.1\.0\n\z/)
+                 trial("#{disguise}; require 'cumo_pool';", features: ["cumo"],
+                                                            stderr: /\A.*not been tested on ruby 4\.1\.0\n\z/)
   end
 
   def test_another_collector
@@ -61,11 +62,13 @@ class CapabilitiesTest < CumoPoolTest
     builds = TestSupport::Builds
     folder = builds.once("hide_symbol") { builds.library(_1, "hide.so", "#{builds::ROOT}/test/support/hide_symbol.c") }
     env = { LD_PRELOAD: "#{folder}/hide.so", HIDDEN_SYMBOL: "rb_objspace_reachable_objects_from" }
-    assert_equal WHOLE.merge(off: %w[scopes], frees: false), trial(env:, stderr: /\A.*does not export rb_objspace.*\n\z/)
+    assert_equal WHOLE.merge(off: %w[scopes], frees: false),
+                 trial(env:, stderr: /\A.*does not export rb_objspace.*\n\z/)
   end
 
   def test_the_library_links_to_no_private_symbol
-    imports = IO.popen(["nm", "--dynamic", "--undefined-only", $LOADED_FEATURES.grep(%r{/cumo_pool\.so\z}).first], &:read)
+    imports = IO.popen(["nm", "--dynamic", "--undefined-only", $LOADED_FEATURES.grep(%r{/cumo_pool\.so\z}).first],
+                       &:read)
     assert_includes imports, "rb_gc_stat"
     refute_match PRIVATE_SYMBOLS, imports
   end

@@ -11,6 +11,7 @@ mod classes;
 mod cumo;
 #[forbid(unsafe_code)]
 mod gc;
+#[forbid(unsafe_code)]
 mod observe;
 mod ruby;
 #[forbid(unsafe_code)]

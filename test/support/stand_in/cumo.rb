@@ -27,7 +27,12 @@ module Cumo
     # Like a flattened transpose, it owns eight bytes an element.
     def index_view = view.send(:own_indices)
     def marshal_dump = to_binary
-    def marshal_load(bytes) = measure(bytes.bytesize / self.class::ELEMENT_BYTE_SIZE, bytes.bytesize).send(:borrow, bytes)
+
+    def marshal_load(bytes)
+      measure(bytes.bytesize / self.class::ELEMENT_BYTE_SIZE, bytes.bytesize).send(:borrow,
+                                                                                   bytes)
+    end
+
     # For UInt8 alone, as is #store of an Array.
     def each(&) = each_byte(&)
 

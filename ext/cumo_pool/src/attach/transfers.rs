@@ -5,8 +5,9 @@
 //! faults them back. If the driver's copy fails, the plain one follows, so errors stay as Cumo has them.
 
 use super::placement;
-use crate::cumo::{Library, page_size};
+use crate::cumo::Library;
 use crate::ruby::process;
+use crate::ruby::system::page_size;
 use cumo_pool_core::allocator::Block;
 use cumo_pool_core::base::Result;
 use cumo_pool_core::base::size::{GRAIN, MIB};

@@ -1,5 +1,6 @@
 //! A loaded library and its import slots.
 
+use crate::ruby::system::page_size;
 use cumo_pool_core::base::sync::Mutex;
 use plt_rs::DynamicLibrary;
 use std::ffi::{CStr, CString, c_int, c_void};
@@ -13,11 +14,6 @@ pub struct Library {
     /// From `dlopen`, and never closed.
     handle: *mut c_void,
     elf: DynamicLibrary<'static>,
-}
-
-pub fn page_size() -> usize {
-    // SAFETY: it has no preconditions.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
 }
 
 /// Rises whenever a library is loaded.

@@ -2,7 +2,7 @@
 
 mod library;
 
-pub use library::{Library, load_count, page_size};
+pub use library::{Library, load_count};
 
 use crate::vm::{self, types::DataType};
 use magnus::{Error, Ruby};

@@ -3,17 +3,11 @@
 //! While nothing is watching, an allocation and a free each cost one relaxed load.
 //! Lock order: the observers, then a pool's locks. Nothing under the lock allocates a Ruby object.
 
-#[forbid(unsafe_code)]
 mod census;
-#[forbid(unsafe_code)]
 pub mod convert;
-#[forbid(unsafe_code)]
 mod findings;
-#[forbid(unsafe_code)]
 mod measure;
-#[forbid(unsafe_code)]
 mod profiler;
-#[forbid(unsafe_code)]
 mod sites;
 mod tracer;
 

@@ -1,13 +1,13 @@
 //! One running trace, and the choice of its file. Writing needs no Ruby.
 
 use super::{OBSERVERS, next_id, with_observers};
+use crate::ruby::system;
 use cumo_pool_core::allocator::Block;
 use cumo_pool_core::observe::trace::Writer;
 use magnus::prelude::*;
 use magnus::{Error, ExceptionClass, RModule, RString, Ruby, function};
 use std::fs::File;
 use std::io::{self, Write};
-use std::os::fd::AsRawFd;
 use std::path::{Path, PathBuf};
 use std::sync::{Once, OnceLock};
 use std::time::{Duration, SystemTime};
@@ -43,15 +43,15 @@ impl Tracer {
     }
 
     pub fn allocated(&mut self, requested: u64, block: &Block) -> io::Result<()> {
-        self.writer()?.allocate(thread(), now(), block.address, requested, block.queue.stream.0 as u64)
+        self.writer()?.allocate(system::thread_id(), now(), block.address, requested, block.queue.stream.0 as u64)
     }
 
     pub fn freeing(&mut self, address: u64) -> io::Result<()> {
-        self.writer.as_mut().map_or(Ok(()), |writer| writer.free(thread(), now(), address))
+        self.writer.as_mut().map_or(Ok(()), |writer| writer.free(system::thread_id(), now(), address))
     }
 
     pub fn failed(&mut self, size: u64) -> io::Result<()> {
-        self.writer()?.failure(thread(), now(), size, 0)
+        self.writer()?.failure(system::thread_id(), now(), size, 0)
     }
 
     pub fn warn_stopped(&self, error: &io::Error) {
@@ -72,7 +72,7 @@ impl Drop for Tracer {
     /// Closing is not enough: a forked child shares the lock.
     fn drop(&mut self) {
         if let Some(writer) = &self.writer {
-            _ = lock(writer.output(), libc::LOCK_UN);
+            _ = system::flock(writer.output(), libc::LOCK_UN);
         }
     }
 }
@@ -81,18 +81,13 @@ impl Drop for Tracer {
 fn claim(path: &Path) -> io::Result<File> {
     let file = File::options().write(true).create(true).truncate(false).open(path)?;
     if file.metadata()?.is_file() {
-        match lock(&file, libc::LOCK_EX | libc::LOCK_NB) {
+        match system::flock(&file, libc::LOCK_EX | libc::LOCK_NB) {
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Err(error),
             // Some network file systems have no locks, and tracing should still work there.
             _ => file.set_len(0)?,
         }
     }
     Ok(file)
-}
-
-fn lock(file: &File, operation: i32) -> io::Result<()> {
-    // SAFETY: the descriptor is open for as long as `file` is borrowed.
-    if unsafe { libc::flock(file.as_raw_fd(), operation) } == 0 { Ok(()) } else { Err(io::Error::last_os_error()) }
 }
 
 /// `trace.csv` becomes `trace.1234.csv`. Reports are named so too.
@@ -108,11 +103,6 @@ fn own_name(path: &Path) -> PathBuf {
 
 fn own_name_bytes(ruby: &Ruby, path: PathBuf) -> RString {
     ruby.str_from_slice(own_name(&path).as_os_str().as_encoded_bytes())
-}
-
-fn thread() -> u64 {
-    // SAFETY: it takes no arguments and cannot fail.
-    unsafe { libc::syscall(libc::SYS_gettid) as u64 }
 }
 
 fn now() -> Duration {
@@ -134,8 +124,7 @@ fn add(tracer: Tracer) -> u64 {
         _ = std::panic::catch_unwind(flush_all);
     }
     static REGISTER: Once = Once::new();
-    // SAFETY: the library is never unloaded, and the handler needs neither Ruby nor a thread-local.
-    REGISTER.call_once(|| _ = unsafe { libc::atexit(flush_at_exit) });
+    REGISTER.call_once(|| system::at_exit(flush_at_exit));
 
     let id = next_id();
     with_observers(|observers| observers.tracers.push((id, tracer)));

@@ -6,6 +6,7 @@ pub mod error;
 pub mod gvl;
 pub mod interrupts;
 pub mod process;
+pub mod system;
 
 use magnus::{Error, RModule, Ruby};
 
