@@ -11,6 +11,9 @@ module Build
     PROGRAMS = { "qemu-aarch64" => "qemu-user", COMPILER => "gcc-aarch64-linux-gnu libc6-dev-arm64-cross" }.freeze
     TREE = File.join(ROOT, "tmp/arm")
     COPIED = %w[docs exe include lib test].freeze
+    # The first two repeat a step for minutes under emulation. The third needs each step to fit in a time slice.
+    TOO_SLOW = %w[failing_allocations_leak_nothing ractors_scope_and_collect_at_once
+                  an_array_that_trades_segments_lets_no_other_thread_run].freeze
 
     class << self
       def build
@@ -27,7 +30,7 @@ module Build
       # Runs test files of the copy, and says whether they passed.
       def test(files, options, large_pages: false)
         system(env.merge(large_pages ? page_setting : {}), ruby, *files.map { "-r./#{_1}" }, "-e", "", "--",
-               *options, chdir: TREE)
+               "--exclude", "/#{TOO_SLOW.join("|")}/", *options, chdir: TREE)
       end
 
       private
