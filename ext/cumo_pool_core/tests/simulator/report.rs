@@ -14,7 +14,7 @@ use cumo_pool_core::base::size::{GIB, MIB};
 #[ignore = "prints a table"]
 fn generated_programs() {
     let count = std::env::var("PROGRAMS").map_or(200, |count| count.parse().unwrap());
-    for (freeing, streams) in [(Freeing::ByHand, 1), (Freeing::Young, 1), (Freeing::Aging, 3)] {
+    for (freeing, streams) in [(Freeing::ByHand, 1), (Freeing::Young, 1), (Freeing::Promoted, 1), (Freeing::Aging, 3)] {
         println!("{freeing:?} on {streams}: {:.2?}", Survey::of(0..count, freeing, streams));
     }
 }

@@ -11,9 +11,19 @@ pub enum Freeing {
     Young,
     /// Once it has survived three collections, only a major one finds it.
     Aging,
+    /// The same after one collection, as before Ruby 3.3 for a block that an old object refers to.
+    Promoted,
 }
 
-const OLD_AGE: u64 = 3;
+impl Freeing {
+    fn old_age(self) -> u64 {
+        match self {
+            Self::ByHand | Self::Young => u64::MAX,
+            Self::Aging => 3,
+            Self::Promoted => 1,
+        }
+    }
+}
 
 pub struct Heap {
     pub freeing: Freeing,
@@ -37,7 +47,7 @@ impl Heap {
     }
 
     pub fn drop(&mut self, block: usize) {
-        let is_old = self.freeing == Freeing::Aging && self.minors + self.majors - self.births[block] >= OLD_AGE;
+        let is_old = self.minors + self.majors - self.births[block] >= self.freeing.old_age();
         if is_old { &mut self.dead_old } else { &mut self.dead_young }.push(block);
     }
 
