@@ -11,8 +11,8 @@ class TightLimitTest < CumoPoolTest
 
   DRIVER_CALLS = "def driver_calls = CumoPool.stats.values_at(:driver_allocations, :driver_frees).sum; "
 
-  # Large survivors may pin a quarter of the limit.
-  { "300_kib" => [300 * KIB, 16 * MIB], "1500_kib" => [1500 * KIB, 800 * MIB] }.each do |name, (survivor, most)|
+  # Large survivors may pin a third of the limit.
+  { "300_kib" => [300 * KIB, 16 * MIB], "1500_kib" => [1500 * KIB, GIB + (32 * MIB)] }.each do |name, (survivor, most)|
     define_method("test_survivors_of_#{name}_between_large_blocks_leave_the_limit_usable") do
       limited(<<~RUBY, "3GiB")
         Array.new(16) { take(128 * MIB) }.each(&:free)

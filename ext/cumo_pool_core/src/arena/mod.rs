@@ -142,7 +142,7 @@ impl Arena {
     #[inline(never)]
     fn cut(&mut self, size: u64, class: Class, owner: Owner, look: usize) -> Option<u64> {
         self.merge_recent();
-        let (class, leeway) = (class as usize, self.leeway());
+        let (class, leeway) = (class as usize, self.leeway_of_one_block());
         let segment = |id: NodeId| &self.segments[self.nodes[id].segment as usize];
         let may_join = |id| size >= segment(id).spec.smallest_request && segment(id).added_risk(size) <= leeway.risk;
         let may_open = |id| may_join(id) && leeway.is_filled(segment(id).safe_bytes, size);

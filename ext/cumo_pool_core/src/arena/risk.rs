@@ -12,6 +12,9 @@ use crate::base::size::MAX_BLOCK;
 /// A segment that is larger than its block by no more than this part fits it closely, and is no risk.
 const CLOSE_FIT_DIVISOR: u64 = 8;
 
+/// One block takes at most this part of the risk that is left, so that a few large segments do not use it all up.
+const ONE_BLOCK_DIVISOR: u64 = 4;
+
 /// The largest segment that a block of `size` fits closely.
 #[inline]
 pub fn close_fit(size: u64) -> u64 {
@@ -62,8 +65,8 @@ impl Arena {
     }
 
     #[inline]
-    pub(super) fn leeway(&self) -> Leeway {
-        Leeway { risk: self.most_risk.saturating_sub(self.risk), least_fill: self.least_fill }
+    pub(super) fn leeway_of_one_block(&self) -> Leeway {
+        Leeway { risk: self.most_risk.saturating_sub(self.risk) / ONE_BLOCK_DIVISOR, least_fill: self.least_fill }
     }
 
     #[inline]

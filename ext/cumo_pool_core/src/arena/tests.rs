@@ -169,11 +169,13 @@ fn a_block_goes_only_where_the_leeway_covers_what_it_could_pin() {
     let mut arena = Arena::new();
     let large = arena.add_and_allocate(SegmentSpec { is_shared: false, ..span(MIB, 72 * MIB) }, 64 * MIB, OWNER);
     assert_eq!(arena.risk(), 0, "a close fit");
-    arena.set_leeway(Leeway { risk: 63 * MIB, least_fill: 0 });
+    arena.set_leeway(Leeway { risk: 4 * 63 * MIB, least_fill: 0 });
     assert_eq!(arena.allocate_thoroughly(7 * MIB, Class::Large, OWNER), None);
     let tail = arena.allocate(8 * MIB, Class::Large, OWNER).unwrap();
     arena.free(large, OWNER);
-    assert_eq!((arena.allocate_thoroughly(7 * MIB, Class::Large, OWNER), arena.risk()), (None, 63 * MIB));
+    assert_eq!(arena.risk(), 63 * MIB);
+    arena.set_leeway(Leeway::default());
+    assert_eq!(arena.allocate_thoroughly(7 * MIB, Class::Large, OWNER), None);
     let forced = arena.allocate_anywhere(MIB, OWNER).unwrap();
     [tail, forced].into_iter().for_each(|block| _ = arena.free(block, OWNER));
     arena.merge_recent();

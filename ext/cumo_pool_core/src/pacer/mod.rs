@@ -142,7 +142,7 @@ impl Pacer {
     }
 
     /// What a minor collection leaves above the live bytes is new live data or old garbage, and only a major
-    /// one can tell.
+    /// one can tell. As by the clock, it is not worth one to look among as little as a small heap's garbage.
     fn left_too_much(&mut self, collection: Collection, reading: &Reading) -> bool {
         let level = reading.level.max(0) as u64;
         let saw_major = std::mem::replace(&mut self.majors, reading.majors) != reading.majors;
@@ -152,10 +152,12 @@ impl Pacer {
         }
         let level = level.saturating_sub(reading.promised);
         self.live = self.live.min(level);
+        let most =
+            allowance::ceiling(reading, self.block).min(allowance::fitting(reading, reading.room).max(LEAST_WANTED));
         // A major collection makes the temporaries in use grow old. Allow for them, or each would cause another.
-        let temporaries = allowance::temporaries(self.block).min(self.high).max(LEAST_WANTED);
-        let slack = temporaries.min(allowance::ceiling(reading, self.block));
-        let bar = self.high + (self.high + self.granted) / OLD_GARBAGE_DIVISOR + slack;
+        let slack = allowance::temporaries(self.block).min(self.high).max(LEAST_WANTED).min(most);
+        let bar =
+            (self.high + (self.high + self.granted) / OLD_GARBAGE_DIVISOR + slack).max(most.min(SMALL_HEAP_CEILING));
         level > bar || level - self.live > reading.room.max(self.granted)
     }
 

@@ -2,14 +2,15 @@
 //!
 //! 1. Small blocks, of under half a page, share segments with each other.
 //! 2. A larger block may always have a segment that it fits closely. It goes anywhere else only while the pool's
-//!    risk, the most that it could lose to holes, stays under a quarter of the limit.
+//!    risk, the most that it could lose to holes, stays under a third of the limit. One block may take only a
+//!    part of the risk that is left.
 //! 3. Once over half of the limit is live, a block opens only a segment that it fills as well as the live data fills
 //!    the limit. So waste shrinks, and driver calls grow, as the limit comes near.
 //! 4. Whatever the limit, no large block goes into a segment of over [`MOST_PINNED`] times its size.
 //!
-//! So large blocks never hold more than 9/8 of their live bytes plus a quarter of the limit: a limit of 1.5 times
-//! the live bytes is enough for them. A small block pins at most [`MAX_SHARED_SEGMENT`], and no more than a 64th
-//! of the limit or a page. Only the retry ladder's scavenging sets these rules aside.
+//! So large blocks never hold more than 9/8 of their live bytes plus a third of the limit: a limit of 1.7 times the
+//! live bytes is enough for them, whichever die. A small block pins at most [`MAX_SHARED_SEGMENT`], and less under a
+//! low limit. Only the retry ladder's scavenging sets these rules aside.
 
 use crate::allocator::Residence;
 use crate::arena::{Class, Leeway, close_fit};
@@ -22,7 +23,7 @@ const PAGE: u64 = 2 * MIB;
 const MAX_SHARED_SEGMENT: u64 = 16 * MIB;
 
 /// The risk stays under this part of the limit.
-const RISK_DIVISOR: u64 = 4;
+const RISK_DIVISOR: u64 = 3;
 
 /// A new segment spends at most this part of the risk that is left, so that weights do not use it all up.
 const PURCHASE_DIVISOR: u64 = 16;
@@ -62,14 +63,15 @@ pub fn segment_size(size: u64, held: u64, is_rising: bool, leeway: Leeway) -> u6
     let spendable = leeway.risk / PURCHASE_DIVISOR;
     let doubled = held.min(MAX_SHARED_SEGMENT);
     if is_shared(size) {
-        return doubled.min(spendable).max(PAGE) / PAGE * PAGE;
+        // No risk counts what such a segment loses, so it gets half as much.
+        return doubled.min(spendable / 2).max(PAGE) / PAGE * PAGE;
     }
     let most = (close_fit(size) + spendable).min(size * Leeway::FULL / leeway.least_fill.max(1)) / GRAIN * GRAIN;
     // A whole number of such blocks, as more are likely to follow. A large lane stays a close fit of what it had.
     let target = doubled.max(close_fit(held) - held).min(spendable).min(size * MOST_PINNED).min(most);
     let one = if is_rising { most.min(close_fit(size) / GRAIN * GRAIN) } else { size };
     let segment = one.max(target / size * size);
-    Some(segment.next_multiple_of(PAGE)).filter(|&paged| paged <= most).unwrap_or(segment)
+    Some(segment.next_multiple_of(PAGE)).filter(|&paged| paged <= most.min(close_fit(segment))).unwrap_or(segment)
 }
 
 /// The segment to buy instead of the `planned` one, where only `room` can be had.

@@ -22,7 +22,7 @@ use survey::{EXTRA, Survey, least_limit, limit, recorded};
 /// The worst program for a pool that cannot move blocks: it fills up, keeps only the smallest block of each segment,
 /// and fills up again with other sizes. It never scavenges, so only the rules make it fit.
 #[test]
-fn large_blocks_fit_one_and_a_half_times_their_live_bytes_whichever_of_them_die() {
+fn large_blocks_fit_the_stated_multiple_of_their_live_bytes_whichever_of_them_die() {
     for seed in 0..40 {
         let mut random = Rng::with_seed(seed);
         let limit = random.u64(64..2048) * MIB;
@@ -32,7 +32,7 @@ fn large_blocks_fit_one_and_a_half_times_their_live_bytes_whichever_of_them_die(
             let largest = (limit >> random.u32(1..9)).max(MIB);
             loop {
                 let size = size::round(random.u64(largest / 2..=largest).max(MIB));
-                if pool.stats().used_bytes + size > limit / 3 * 2 {
+                if pool.stats().used_bytes + size > limit * 10 / 17 {
                     break;
                 }
                 let request = Request::new(size, Owner::Buffer).on(StreamHandle(16 * random.usize(..streams)));
@@ -47,7 +47,7 @@ fn large_blocks_fit_one_and_a_half_times_their_live_bytes_whichever_of_them_die(
                 pinned += if kept { segment.size } else { 0 };
                 segment.blocks[kept.into()..].iter().for_each(|it| _ = pool.free(it.address, Owner::Buffer).unwrap());
             }
-            assert!(pinned <= pool.stats().used_bytes / 8 * 9 + limit / 4, "seed {seed}, round {round}");
+            assert!(pinned <= pool.stats().used_bytes / 8 * 9 + limit / 3, "seed {seed}, round {round}");
         }
     }
 }
