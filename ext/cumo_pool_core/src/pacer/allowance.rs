@@ -16,8 +16,8 @@ pub const LEAST_WANTED: u64 = 32 * MIB;
 /// The ceiling for a small heap. Cumo's tests want 1 GiB of garbage to grow the pool by under 256 MiB.
 pub const SMALL_HEAP_CEILING: u64 = 208 * MIB;
 
-/// A collection's cost goes by the live objects, so a large heap gets that ceiling once for each so many.
-const SMALL_HEAP_OBJECTS: u64 = 275_000;
+/// A collection's cost goes by the live objects, so over this many the ceiling grows in proportion.
+const SMALL_HEAP_OBJECTS: u64 = 310_000;
 
 /// The ceiling for any heap and any blocks.
 const HIGHEST_CEILING: u64 = 1536 * MIB;
@@ -33,24 +33,25 @@ pub fn temporaries(block: u64) -> u64 {
     block.saturating_mul(TEMPORARIES)
 }
 
-fn small_heaps(reading: &Reading) -> u64 {
-    reading.objects.unwrap_or(0) / SMALL_HEAP_OBJECTS
+/// Those of a small heap count as the most that one has.
+fn objects(reading: &Reading) -> u64 {
+    reading.objects.unwrap_or(0).max(SMALL_HEAP_OBJECTS)
 }
 
 pub fn has_large_heap(reading: &Reading) -> bool {
-    small_heaps(reading) > 1
+    objects(reading) > SMALL_HEAP_OBJECTS
 }
 
 /// The most that the allowance can be, for a program whose large blocks are of this size.
 pub fn ceiling(reading: &Reading, block: u64) -> u64 {
-    let by_heap = small_heaps(reading).max(1).saturating_mul(SMALL_HEAP_CEILING);
+    let by_heap = objects(reading).saturating_mul(SMALL_HEAP_CEILING) / SMALL_HEAP_OBJECTS;
     by_heap.max(temporaries(block)).min(HIGHEST_CEILING).min(reading.garbage_limit.unwrap_or(u64::MAX))
 }
 
 /// The most that it can be in this much room. The larger the heap, the more a collection costs beside a driver call,
 /// so a large one gets up to all parts but one.
 pub fn fitting(reading: &Reading, room: u64) -> u64 {
-    room / ROOM_PARTS * small_heaps(reading).clamp(1, ROOM_PARTS - 1)
+    room / ROOM_PARTS * (objects(reading) / SMALL_HEAP_OBJECTS).min(ROOM_PARTS - 1)
 }
 
 #[derive(Debug, Default)]
