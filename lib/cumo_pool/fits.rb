@@ -10,11 +10,11 @@ module CumoPool
 
     module_function
 
-    def finishes?(&)
+    def finishes?(block)
       inherited = Thread.current.keys.to_h { [_1, Thread.current[_1]] }
       fiber = Fiber.new(blocking: true) do
         inherited.each { |name, value| Thread.current[name] = value }
-        rescuing(&)
+        rescuing(block)
       end
       # A Fiber.yield in the block is meant for whoever resumed the caller.
       answer = fiber.resume
@@ -22,8 +22,8 @@ module CumoPool
       answer
     end
 
-    def rescuing(&)
-      Native.on_wiped_stack(&)
+    def rescuing(block)
+      Native.on_wiped_stack(&block)
       true
     rescue OutOfMemoryError
       false
@@ -39,6 +39,6 @@ module CumoPool
     raise ArgumentError, "CumoPool.fits? needs a block" unless block
 
     trim
-    Attempt.finishes?(&block).tap { trim }
+    Attempt.finishes?(block).tap { trim }
   end
 end

@@ -3,6 +3,7 @@
 require_relative "authors"
 require_relative "holders/search"
 
+# CUMO_MEMORY_POOL_SCOPE=check.
 module CumoPool
   # Names what still holds the arrays that a scope would have freed. Only a path from a variable counts: a stack
   # may have a stale address, and a slice of an Array keeps alive elements that it cannot give out.

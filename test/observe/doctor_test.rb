@@ -44,7 +44,8 @@ class DoctorTest < CumoPoolTest
     kept_array: [/^Results +PROBLEM: .*changed/, "def sum = super.tap { ($first ||= self).fill(0) }"]
   }.each do |name, (expected, fault)|
     define_method("test_it_finds_a_cumo_with_a_bad_#{name}") do
-      patch = write("fault.rb", "require 'cumo'; Cumo::NArray.prepend(Module.new { #{fault} })")
+      patch = write("fault.rb",
+                    "require 'cumo'; [Cumo::UInt8, Cumo::DFloat].each { _1.prepend(Module.new { #{fault} }) }")
       assert_match expected, doctor(1, cumo: true, env: { RUBYOPT: "-r#{patch}" })
     end
   end
@@ -54,10 +55,8 @@ class DoctorTest < CumoPoolTest
             CUMO_MEMORY_POOL_TRACE: path("trace.csv") }
     text = doctor(0, cumo: true, env:)
     [/_GARBAGE +64 MiB +\(set to "64MiB"\)/, /_IDLE +10 s +\(default\)/, /_SCOPE +on +\(default\)/,
-     /_REPORT +on +\(set to ".*page.html"\)/, /_SIGNAL +off +\(default\)/, /_TRACE +on +\(set to/].each do
-      assert_match _1,
-                   text
-    end
+     /_REPORT +on +\(set to ".*page.html"\)/, /_SIGNAL +off +\(default\)/,
+     /_TRACE +on +\(set to/].each { assert_match _1, text }
     assert_empty Dir.children(folder)
   end
 

@@ -80,7 +80,7 @@ class SignatureCheck < Minitest::Test
   end
 
   def test_scopes
-    assert_equal 8, CumoPool.scope(keep: []) { CumoPool.keep(CumoPool.allocate(8)) }.size
+    assert_equal 8, CumoPool.scope(keep: [], state: []) { CumoPool.keep(CumoPool.allocate(8)) }.size
   end
 
   def test_observing
@@ -88,6 +88,7 @@ class SignatureCheck < Minitest::Test
     profile = CumoPool.profile { CumoPool.allocate(KIB) }
     %i[to_h to_s inspect seconds verdict growing].each { profile.public_send(_1) }
     CumoPool.measure { CumoPool.holders }
+    assert(CumoPool.fits? { CumoPool.measure(peak: true) { CumoPool.allocate(8) }.peak_bytes })
     Dir.mktmpdir { |folder| CumoPool.trace(File.join(folder, "trace.csv")) { CumoPool.allocate(KIB).free } }
   end
 end

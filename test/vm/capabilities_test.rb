@@ -6,7 +6,7 @@ require_relative "../test_helper"
 class CapabilitiesTest < CumoPoolTest
   parallelize_me!
 
-  YIELDS = /\Acumo_pool: scopes only yield.*because (.*)\n\z/
+  YIELDS = /\Acumo_pool: scopes only yield.*because .*\n\z/
   PRIVATE_SYMBOLS = /rb_objspace_|rb_vm_lock/
 
   # What works in any case, and then whether each feature does.
@@ -44,11 +44,14 @@ class CapabilitiesTest < CumoPoolTest
 
   # The library's folder is chosen by the version, so the constant changes only once that is known.
   def test_a_ruby_that_was_never_tested
-    disguise = 'TracePoint.new(:c_call) { next unless _1.method_id == :require_relative && _1.path.end_with?("/native.rb")
-                Object.send(:remove_const, :RUBY_VERSION); Object.const_set(:RUBY_VERSION, "4.1.0"); _1.disable }.enable'
+    disguise = <<~RUBY.gsub("\n", "; ")
+      rename = -> { Object.send(:remove_const, :RUBY_VERSION) && Object.const_set(:RUBY_VERSION, "4.1.0") }
+      is_loading = ->(call) { call.method_id == :require_relative && call.path.end_with?("/native.rb") }
+      TracePoint.new(:c_call) { |call| rename.call && call.disable if is_loading.call(call) }.enable
+      require "cumo_pool"
+    RUBY
     assert_equal WHOLE.merge(off: %w[fibers pacing scopes], frees: false),
-                 trial("#{disguise}; require 'cumo_pool';", features: ["cumo"],
-                                                            stderr: /\A.*not been tested on ruby 4\.1\.0\n\z/)
+                 trial(disguise, features: ["cumo"], stderr: /\A.*not been tested on ruby 4\.1\.0\n\z/)
   end
 
   def test_another_collector

@@ -25,7 +25,7 @@ class RubyHeapTest < CumoPoolTest
 
   def test_a_heap_that_was_large_shrinks_as_it_would_without_the_gem
     code = CRAMP + <<~RUBY
-      garbage { cramp(heap = Array.new(1_000_000) { +"" }); compute; heap.clear }
+      garbage { cramp(heap = Array.new(500_000) { +"" }); compute; heap.clear }
       6.times { GC.start }
       GC.stat(:heap_available_slots)
     RUBY

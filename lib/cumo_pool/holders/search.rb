@@ -71,7 +71,7 @@ module CumoPool
       @found << [@next, bytes] if bytes.positive?
       base = base_of(object, children)
       (@views[base] ||= []) << @next if base
-      children.each { add(_1, @next) unless base&.equal?(_1) }
+      children.each { add(_1, @next) unless base.equal?(_1) }
     end
 
     def add_bases

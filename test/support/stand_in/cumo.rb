@@ -27,12 +27,7 @@ module Cumo
     # Like a flattened transpose, it owns eight bytes an element.
     def index_view = view.send(:own_indices)
     def marshal_dump = to_binary
-
-    def marshal_load(bytes)
-      measure(bytes.bytesize / self.class::ELEMENT_BYTE_SIZE, bytes.bytesize).send(:borrow,
-                                                                                   bytes)
-    end
-
+    def marshal_load(data) = measure(data.bytesize / self.class::ELEMENT_BYTE_SIZE, data.bytesize).send(:borrow, data)
     # For UInt8 alone, as is #store of an Array.
     def each(&) = each_byte(&)
 

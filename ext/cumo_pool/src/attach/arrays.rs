@@ -107,6 +107,9 @@ unsafe extern "C" fn unwrap(object: VALUE, wanted: *const rb_data_type_t) -> *mu
             Some(array) if array.is_watched() => {
                 let stream = cumo::stream();
                 _ = catch_unwind(AssertUnwindSafe(|| scope::used(&ruby, array.key, stream)));
+                if array.data_type.root().as_ptr() == meant(wanted) {
+                    return array.key as *mut c_void;
+                }
             }
             Some(array) if release::is_freed(&array) => {
                 if scope::is_harmless_method(&ruby) {

@@ -34,20 +34,27 @@ fn spare(ruby: &Ruby, id: ScopeId, roots: [Value; 3]) -> bool {
     let (mut index_bytes, mut has_strangers) = (0, false);
     while_still(ruby, |still| {
         Registry::with(|registry| {
-            let (scope, mut lasting) = (registry.scopes.get(&id)?, Vec::new());
+            let (scope, mut lasting, mut views) = (registry.scopes.get(&id)?, Vec::new(), Vec::new());
             for &ticket in scope.made.iter().chain(&scope.earlier) {
                 let Some((member, object)) = registry.members.look(still, ticket.key) else { continue };
                 let Some(object) = object.filter(|_| ticket.is_for(member) && !member.is_kept) else { continue };
                 member.is_kept = object.is_frozen() || member.is_used_elsewhere;
                 lasting.extend(member.is_kept.then_some(object));
                 has_strangers |= member.is_stranger;
-                index_bytes += if member.role == Role::View && member.spared_by == 0 { object.size() } else { 0 };
+                views.extend((member.role == Role::View).then_some((ticket.key, object)));
             }
             for (object, _) in walk::reached(still, lasting, Reach::All) {
                 registry.members.note(object.key).into_iter().for_each(|member| member.is_kept = true);
             }
             let reached = walk::reached(still, roots.into_iter().filter_map(|root| still.live(root)), Reach::All);
             reached.into_iter().for_each(|(object, _)| registry.spare(id, object.key));
+            // Any later use of a view shows at its base. Forgetting it keeps the list short, and so in the cache.
+            for (key, view) in views {
+                if registry.members.note(key).is_some_and(|member| member.spared_by != id) {
+                    index_bytes += view.size();
+                    registry.members.unwatch(still, key);
+                }
+            }
             Some(())
         })
     });

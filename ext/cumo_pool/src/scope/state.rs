@@ -37,8 +37,8 @@ pub fn claim(ruby: &Ruby, strand: Strand, state: Value, sees_arrays: bool) -> Re
             let tickets = visible.filter_map(|(object, role)| {
                 if !object.is_watched() {
                     let mut member = Member::new(role, home);
-                    // A buffer guards its own uses.
-                    member.is_stranger = role != Role::Buffer;
+                    // A buffer guards its own uses, and a view is never freed.
+                    member.is_stranger = role == Role::Array;
                     uses::remember(object.key, home);
                     registry.enrol(object, member);
                 }

@@ -52,7 +52,7 @@ pub fn adopt(ruby: &Ruby, object: Value, stream: usize) -> Option<()> {
     remember(object.key, home);
     Registry::with(|registry| match registry.innermost(home.strand) {
         Some(scope) => registry.enrol_in(scope, object, member),
-        None if state::is_in_use() => registry.enrol(object, member),
+        None if state::is_in_use() && member.role != Role::View => registry.enrol(object, member),
         None => {}
     });
     Some(())

@@ -5,7 +5,7 @@
 
 use super::objects::{self, StillHeap};
 use super::types::{self, Callback, DataType};
-use super::watchlist::{Key, Watchable, Watched, Watcher};
+use super::watchlist::{Key, Watchable, Watcher};
 use magnus::rb_sys::{AsRawId, AsRawValue, FromRawValue};
 use magnus::value::LazyId;
 use magnus::{Error, Ruby, Value};
@@ -98,15 +98,14 @@ fn take<W: Watcher>(
     key: Key,
     release: Release,
 ) -> Option<(u64, &'static Subtypes, Option<VALUE>)> {
-    let std::collections::hash_map::Entry::Occupied(entry) = watcher.list().entries.entry(key) else { return None };
-    let Watched { object, subtypes, .. } = *entry.get();
-    // SAFETY: a listed object's slot lasts, and it is whole while it is typed data. The callbacks of both types are
-    // the original ones. Nothing can reach a dead object, and Ruby finalizes none whose data is null.
+    let (object, subtypes) = watcher.list().take(still, key)?;
+    // SAFETY: the object is whole, and the callbacks of the freed type are the original ones. Nothing can reach
+    // a dead object, and Ruby finalizes none whose data is null.
     unsafe {
-        (rb_sys::RB_BUILTIN_TYPE(object) == rb_sys::ruby_value_type::RUBY_T_DATA).then(|| entry.remove())?;
         let (size, is_alive) = (subtypes.original.size_of(key), still.if_alive(object).is_some());
-        let is_guarded = is_alive && matches!(release, Release::ByMethod(_));
-        types::set_type(object, if is_guarded { &subtypes.freed } else { subtypes.original });
+        if is_alive && matches!(release, Release::ByMethod(_)) {
+            types::set_type(object, &subtypes.freed);
+        }
         if !is_alive {
             types::set_data(object, 0);
         }
@@ -132,7 +131,7 @@ unsafe fn free_batch<W: Watcher>(ruby: &Ruby, batch: &[Option<Doomed>]) -> Resul
                         Ok(())
                     }
                     Release::ByMethod(twin_of) => twin_of(ruby, Value::from_raw(object))
-                        .map(|twin| twin.map_or((), |twin| trade_data::<W>(object, subtypes, twin))),
+                        .map(|twin| twin.map_or((), |twin| trade_data::<W>(ruby, object, subtypes, twin))),
                 }
             });
         });
@@ -146,13 +145,12 @@ unsafe fn free_batch<W: Watcher>(ruby: &Ruby, batch: &[Option<Doomed>]) -> Resul
 ///
 /// # Safety
 /// `object` is live, unlisted, and of one of these types.
-unsafe fn trade_data<W: Watcher>(object: VALUE, subtypes: &Subtypes, twin: Value) {
+unsafe fn trade_data<W: Watcher>(ruby: &Ruby, object: VALUE, subtypes: &Subtypes, twin: Value) {
     let Some(Watchable { data_type, key, .. }) = Watchable::from_value(&twin) else { return };
     if [subtypes.original, &subtypes.watched].iter().any(|&known| std::ptr::eq(known, data_type)) {
-        W::with(|watcher| watcher.list().entries.remove(&key));
+        objects::while_still(ruby, |still| W::with(|watcher| watcher.list().unwatch(still, key)));
         // SAFETY: neither is listed now, and the same callbacks suit both.
         unsafe {
-            types::set_type(twin.as_raw(), subtypes.original);
             types::set_data(twin.as_raw(), rb_sys::RTYPEDDATA_GET_DATA(object) as Key);
             types::set_data(object, key);
         }

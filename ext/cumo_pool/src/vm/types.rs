@@ -67,9 +67,11 @@ impl DataType {
         unsafe { CStr::from_ptr(self.0.wrap_struct_name) }.to_bytes()
     }
 
+    #[inline]
     pub fn root(&self) -> &Self {
         // SAFETY: a parent is null or a type.
-        unsafe { self.0.parent.cast::<Self>().as_ref() }.map_or(self, Self::root)
+        let ancestors = std::iter::successors(Some(self), |it| unsafe { it.0.parent.cast::<Self>().as_ref() });
+        ancestors.last().unwrap_or(self)
     }
 
     /// Whether its objects can refer to others.
@@ -83,7 +85,7 @@ impl DataType {
     /// `data` belongs to an object of this type, and has not been finalized.
     pub(super) unsafe fn size_of(&self, data: usize) -> u64 {
         // SAFETY: as Ruby would call it.
-        self.0.function.dsize.map_or(0, |size| unsafe { size(data as *const c_void) } as u64)
+        self.0.function.dsize.map_or(0, |size| unsafe { size(data as *const c_void) })
     }
 }
 

@@ -10,6 +10,7 @@ use magnus::rb_sys::{AsRawValue, FromRawValue};
 use magnus::{Ruby, Value};
 use rb_sys::VALUE;
 use rustc_hash::FxHashMap;
+use std::collections::hash_map::Entry;
 use std::ffi::c_void;
 use std::sync::OnceLock;
 
@@ -26,14 +27,14 @@ pub trait Watcher: Sized + 'static {
     fn died(&mut self, note: Self::Note, bytes: u64);
 }
 
-pub(super) struct Watched<Note> {
-    pub object: VALUE,
-    pub subtypes: &'static Subtypes,
-    pub note: Note,
+struct Watched<Note> {
+    object: VALUE,
+    subtypes: &'static Subtypes,
+    note: Note,
 }
 
 pub struct Watchlist<W: Watcher> {
-    pub(super) entries: FxHashMap<Key, Watched<W::Note>>,
+    entries: FxHashMap<Key, Watched<W::Note>>,
     subtypes: FxHashMap<usize, Option<&'static Subtypes>>,
 }
 
@@ -91,6 +92,22 @@ impl<W: Watcher> Watchlist<W> {
         // SAFETY: the subtype differs only in its finalizer, which now finds the original one.
         unsafe { types::set_type(object.object, &subtypes.watched) };
         true
+    }
+
+    /// Takes an object off the list, unless it has been swept and only waits for its finalizer.
+    pub fn unwatch(&mut self, still: &StillHeap, key: Key) {
+        self.take(still, key);
+    }
+
+    pub(super) fn take(&mut self, _: &StillHeap, key: Key) -> Option<(VALUE, &'static Subtypes)> {
+        let Entry::Occupied(entry) = self.entries.entry(key) else { return None };
+        let Watched { object, subtypes, .. } = *entry.get();
+        // SAFETY: a listed object's slot lasts, and it is whole while it is typed data. It had this type before.
+        unsafe {
+            (rb_sys::RB_BUILTIN_TYPE(object) == rb_sys::ruby_value_type::RUBY_T_DATA).then(|| entry.remove())?;
+            types::set_type(object, subtypes.original);
+        }
+        Some((object, subtypes))
     }
 
     pub fn note(&mut self, key: Key) -> Option<&mut W::Note> {
