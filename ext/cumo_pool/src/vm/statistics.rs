@@ -7,13 +7,21 @@ use magnus::{Ruby, StaticSymbol};
 
 macro_rules! statistics {
     ($($(#[$note:meta])* $visibility:vis $name:ident = $key:literal;)*) => {
+        #[expect(non_upper_case_globals, reason = "each has the name of its function")]
+        mod keys {
+            use super::{Lazy, StaticSymbol};
+            $(pub static $name: Lazy<StaticSymbol> = Lazy::new(|ruby| ruby.sym_new($key));)*
+        }
+
         $($(#[$note])* $visibility fn $name(ruby: &Ruby) -> u64 {
-            static KEY: Lazy<StaticSymbol> = Lazy::new(|ruby| ruby.sym_new($key));
-            if Capability::Statistics.is_on() { ruby.gc_stat(ruby.get_inner(&KEY)).unwrap_or(0) as u64 } else { 0 }
+            let read = || ruby.gc_stat(ruby.get_inner(&keys::$name)).unwrap_or(0) as u64;
+            if Capability::Statistics.is_on() { read() } else { 0 }
         })*
 
         /// Another collector, such as MMTk, has other keys.
         pub(super) fn try_out(ruby: &Ruby) -> Checked {
+            // A Ractor that waited for another to make a key would hold up a collection for ever.
+            $(Lazy::force(&keys::$name, ruby);)*
             let missing = [$($key),*].into_iter().find(|&key| ruby.gc_stat(key).is_err());
             missing.map_or(Ok(()), |key| Err(format!("the collector is not Ruby's default: GC.stat has no {key}")))
         }
