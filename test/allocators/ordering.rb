@@ -124,12 +124,12 @@ module Ordering
 
   def a_pool_at_its_limit_takes_idle_blocks_from_another_stream(first, second)
     pool = CumoPool::Pool.new(kind: :device, limit: 2 * MIB)
-    # One segment, which `output` keeps from going back to the driver.
-    pool.allocate(2 * MIB, stream: first).free
-    input, output = %w[o -].map { filled(_1, first, size: MIB, pool:) }
+    # Blocks of this size share one segment, which `output` keeps from going back to the driver.
+    size = MIB - KIB
+    input, output = %w[o -].map { filled(_1, first, size:, pool:) }
     driver.slow_copy(output.address, address = input.address, SIZE, stream: first)
     input.free
-    taken = filled("n", second, size: MIB, pool:)
+    taken = filled("n", second, size:, pool:)
     assert_equal [address, 1, "o"], [taken.address, pool.stats[:driver_allocations], output.read(0, SIZE).squeeze]
     [taken, output].each(&:free)
     pool.close

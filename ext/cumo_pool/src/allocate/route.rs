@@ -32,6 +32,10 @@ static OPEN_CHOICES: AtomicUsize = AtomicUsize::new(0);
 /// Without an `@`, Ruby code cannot see it.
 static CHOICES: LazyId = LazyId::new("cumo_pool_choices");
 
+pub fn init(ruby: &Ruby) {
+    LazyId::force(&CHOICES, ruby);
+}
+
 /// The calling thread's choice; nothing means the default pool. On Cumo's warm path.
 #[inline]
 pub fn current(ruby: &Ruby) -> Option<Shared> {

@@ -111,6 +111,7 @@ fn with_allocator(ruby: &Ruby, chosen: &RubyAllocator) -> Result<Value, Error> {
 }
 
 pub fn init(ruby: &Ruby, native: RModule) -> Result<(), Error> {
+    route::init(ruby);
     define_class::<route::Choice>(ruby, native, "Choice")?;
     let class = define_class::<RubyAllocator>(ruby, native, "Allocator")?;
     native.define_singleton_method("new_pool", function!(RubyAllocator::new_pool, 4))?;

@@ -67,6 +67,7 @@ fn expect<T>(found: Option<T>, what: &str) -> Checked<T> {
 pub fn init(ruby: &Ruby, native: RModule) -> Result<(), Error> {
     collect::init(ruby);
     threads::init();
+    release::init(ruby);
     capability::settle(ruby);
     native.define_singleton_method("capabilities", function!(capability::describe_all, 0))?;
     native.define_singleton_method("bindings", function!(frames::bindings, 0))?;

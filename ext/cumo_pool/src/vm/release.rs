@@ -21,6 +21,10 @@ static FREE: LazyId = LazyId::new("free");
 /// The parent of every freed object's type. Ruby puts the name in its `TypeError`.
 static FREED: DataType = DataType::new(c"Cumo array that a CumoPool.scope has freed");
 
+pub(super) fn init(ruby: &Ruby) {
+    LazyId::force(&FREE, ruby);
+}
+
 /// The types that an object of one original type can be given.
 pub(super) struct Subtypes {
     pub original: &'static DataType,
