@@ -35,6 +35,28 @@ class PlacementTest < CumoPoolTest
     RUBY
   end
 
+  def test_an_answer_that_the_host_works_out_lives_there_whatever_its_type
+    in_child(PROBES + <<~RUBY, cumo: true)
+      seen = Array.new(2) do
+        answer = Cumo::UInt64.new(1).allocate
+        on_host?(answer).tap { answer.search(true) }
+      end
+      assert_equal [false, true], seen
+      assert_equal 0, prefetches { 4.times { Cumo::UInt64.new(1).allocate.search(true) } }
+    RUBY
+  end
+
+  def test_a_wait_for_the_drivers_copy_or_for_the_error_flag_teaches_nothing
+    in_child(PROBES + <<~RUBY, cumo: true)
+      def counts(wanted)
+        Array.new(6) { prefetches { assert_equal wanted, yield(Cumo::UInt8.new(8192).fill_bytes(7)) } }.last(2)
+      end
+      assert_equal [1, 1], counts(7) { _1.search(true) }
+      assert_equal [0, 0], counts(7) { _1.search(false) }
+      assert_equal [0, 0], counts(true) { _1.check_flag(1) }
+    RUBY
+  end
+
   def test_the_programs_own_wait_teaches_nothing
     in_child(PROBES + <<~RUBY, cumo: true)
       arrays = Array.new(4) { cumo_array(8).tap { Cumo::CUDA::Runtime.cudaDeviceSynchronize } }

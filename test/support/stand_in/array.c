@@ -166,6 +166,21 @@ static VALUE array_each_byte(VALUE self) {
     return self;
 }
 
+// Like Cumo's `any?`: only a small array is searched on the host, and the driver reads the answer.
+static VALUE array_search(VALUE self, VALUE on_host) {
+    unsigned char *pointer = (unsigned char *)for_reading(self), byte;
+    if (RTEST(on_host)) check(cudaDeviceSynchronize());
+    check(cudaDeviceSynchronize());
+    check(cudaMemcpy(&byte, pointer, 1, COPY_DEFAULT));
+    return INT2FIX(byte);
+}
+
+// Like Cumo's integer division, it waits only to read its kernel's error flag.
+static VALUE array_check_flag(VALUE self, VALUE value) {
+    int flag = NUM2INT(value);
+    return cumo_cuda_runtime_error_flag_get(&flag) ? Qtrue : Qfalse;
+}
+
 #ifdef NEWEST
 // `set`, from pinned memory and on a stream that need not be the current one. It does not wait.
 static VALUE array_set(VALUE self, VALUE pinned, VALUE stream) {
@@ -200,6 +215,8 @@ void init_arrays(VALUE cumo) {
 #ifdef NEWEST
     rb_define_method(class, "set", array_set, 2);
 #endif
+    rb_define_method(class, "search", array_search, 1);
+    rb_define_method(class, "check_flag", array_check_flag, 1);
     rb_define_method(class, "allocate", array_allocate, 0);
     rb_define_method(class, "free", array_free, 0);
     rb_define_method(class, "size", array_size, 0);

@@ -44,6 +44,10 @@ int cudaMemcpyAsync(void *to, const void *from, size_t size, int kind, void *str
     return bind() ?: cuMemcpyAsync(to, from, size, stream);
 }
 
+int cudaMemcpy(void *to, const void *from, size_t size, int kind) {
+    return bind() ?: cuMemcpyAsync(to, from, size, NULL) ?: cuStreamSynchronize(NULL);
+}
+
 int cudaFree(void *pointer) { return bind() ?: cuMemFree_v2(pointer); }
 int cudaMemGetInfo(size_t *available, size_t *total) { return bind() ?: cuMemGetInfo_v2(available, total); }
 int cudaGetDeviceCount(int *count) { return cuDeviceGetCount(count); }

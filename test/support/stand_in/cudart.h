@@ -8,6 +8,7 @@ int cudaMallocManaged(void **pointer, size_t size, unsigned flags);
 int cudaFree(void *pointer);
 int cudaMemGetInfo(size_t *available, size_t *total);
 int cudaMemsetAsync(void *pointer, int value, size_t size, void *stream);
+int cudaMemcpy(void *to, const void *from, size_t size, int kind);
 int cudaMemcpyAsync(void *to, const void *from, size_t size, int kind, void *stream);
 int cudaGetDeviceCount(int *count);
 int cudaGetDevice(int *device);

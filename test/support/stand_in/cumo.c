@@ -7,6 +7,11 @@ void check(int status) {
     if (status) rb_raise(runtime_error, "%s (error=%d)", cudaGetErrorString(status), status);
 }
 
+bool cumo_cuda_runtime_error_flag_get(int *flag) {
+    check(cudaDeviceSynchronize());
+    return *flag;
+}
+
 static VALUE get_int(int (*query)(int *)) {
     int value;
     check(query(&value));

@@ -4,7 +4,8 @@ require_relative "cumo.so"
 
 # The stand-in's arrays have one dimension and do their arithmetic on the host. What they share
 # with Cumo's is spelled the same. Their own are #address, #fill_bytes (queued on the current
-# stream), #allocate_unreported, #index_view and the newest's #set(address, stream), and so is Cumo::StandIn:
+# stream), #allocate_unreported, #index_view, #search, #check_flag and the newest's #set(address, stream), and so
+# is Cumo::StandIn:
 #
 #   own_pool_enabled?, own_used_bytes, own_free_bytes   the pool that the gem displaces
 #   on_the_stack(make, work)                            holds an object as a stale stack slot would

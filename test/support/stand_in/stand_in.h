@@ -17,6 +17,7 @@ enum { IS_NEWEST = false };
 char *cumo_cuda_runtime_malloc(size_t size);
 void cumo_cuda_runtime_free(char *pointer);
 void cumo_cuda_runtime_free_no_raise(char *pointer);
+bool cumo_cuda_runtime_error_flag_get(int *flag);
 
 #pragma GCC visibility push(hidden)
 void check(int status);

@@ -2,7 +2,8 @@
 //!
 //! A page that the host touches leaves the card, and where that keeps happening, the driver slows each fault that
 //! brings it back to about 200 µs. Cumo waits for the device just before it touches an array, and that wait
-//! shows which blocks these are: the method's receiver, and its result.
+//! shows which blocks these are: the method's receiver, and its result. A wait teaches nothing if it is for a copy by
+//! the driver, or for Cumo's error flag.
 //!
 //! The line that made such a block gets its next ones in segments of their own. The smallest live on the host, where
 //! the card has them mapped. The others are prefetched to the card as they are handed out.
@@ -19,12 +20,12 @@ use cumo_pool_core::base::size::KIB;
 use magnus::prelude::*;
 use magnus::rb_sys::AsRawValue;
 use magnus::{RClass, RModule, Ruby};
-use origins::BlockOrigin;
+use origins::{BlockOrigin, HostUse};
 use rb_sys::VALUE;
-use std::ffi::c_uint;
+use std::ffi::{c_int, c_uint, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 /// Up to here, a kernel that reads a block across the bus on every processor loses under 10 µs.
 const MOST_ON_HOST: u64 = 4 * KIB;
@@ -37,6 +38,9 @@ const FILLED_BY_ATOMICS: [&str; 3] = ["Bit", "UInt32", "UInt64"];
 
 struct Watching {
     synchronize: unsafe extern "C" fn() -> c_uint,
+    copy: Option<unsafe extern "C" fn(*mut c_void, *const c_void, usize, c_uint) -> c_uint>,
+    /// Waits, and then reads a flag in pinned memory, which a kernel sets for a division by zero and the like.
+    read_flag: Option<unsafe extern "C" fn(*mut c_int) -> bool>,
     /// The start of an array's memory, or of a view's base's. It allocates nothing.
     address_of: unsafe extern "C" fn(VALUE) -> u64,
     atomic_classes: Vec<VALUE>,
@@ -52,6 +56,8 @@ static MADE_COUNT: AtomicUsize = AtomicUsize::new(0);
 static ALLOCATE: AtomicU64 = AtomicU64::new(0);
 /// The receiver of the latest wait since then. `each` waits for every element.
 static RECEIVER: AtomicU64 = AtomicU64::new(0);
+/// Whether that was not the first wait for this receiver.
+static IS_REPEATED: AtomicBool = AtomicBool::new(false);
 /// The block that the latest wait was for.
 static AWAITED: AtomicU64 = AtomicU64::new(0);
 
@@ -62,11 +68,16 @@ pub fn install(ruby: &Ruby, library: &Library) -> Option<()> {
     // Registering keeps compaction from moving them.
     let atomic_classes =
         classes.inspect(|&class| ruby.gc_register_mark_object(class)).map(AsRawValue::as_raw).collect();
-    // SAFETY: the signature is that of Cumo's headers, and the hook has that of its import.
+    // SAFETY: the signatures are those of Cumo's and CUDA's headers, and each hook has that of its import.
     unsafe {
         let address_of = library.import(c"cumo_na_get_pointer")?;
-        WATCHING.set(Watching { synchronize: cumo::get()?.synchronize?, address_of, atomic_classes }).ok()?;
-        library.rebind(&[("cudaDeviceSynchronize", synchronize as *const ())]).ok()
+        let (copy, read_flag) = (library.import(c"cudaMemcpy"), library.import(c"cumo_cuda_runtime_error_flag_get"));
+        let mut hooks = vec![("cudaDeviceSynchronize", synchronize as *const ())];
+        hooks.extend(copy.and(Some(("cudaMemcpy", copy_by_driver as *const ()))));
+        hooks.extend(read_flag.and(Some(("cumo_cuda_runtime_error_flag_get", wait_for_flag as *const ()))));
+        let synchronize = cumo::get()?.synchronize?;
+        WATCHING.set(Watching { synchronize, copy, read_flag, address_of, atomic_classes }).ok()?;
+        library.rebind(&hooks).ok()
     }
 }
 
@@ -79,10 +90,10 @@ pub fn choose(ruby: &Ruby, request: &mut Request) -> Option<BlockOrigin> {
     RECEIVER.store(0, Relaxed);
     MADE_COUNT.store(MADE_COUNT.load(Relaxed).wrapping_add(1), Relaxed);
     latest()[1].store(operation, Relaxed);
-    if origin.is_read() {
+    if let Some(host_use) = origin.take_use() {
         // An array gets its memory in a method of its own class.
-        let takes_atomics =
-            frames::current_method(ruby).is_some_and(|(_, class)| watching.atomic_classes.contains(&class));
+        let takes_atomics = host_use == HostUse::Reads
+            && frames::current_method(ruby).is_some_and(|(_, class)| watching.atomic_classes.contains(&class));
         let stays = request.size <= MOST_ON_HOST && !takes_atomics;
         request.residence = if stays { Residence::Host } else { Residence::Both };
     }
@@ -107,7 +118,7 @@ pub fn allocated(request: &Request, address: u64, origin: BlockOrigin) {
 /// The driver has read this block, and so its pages have not moved.
 pub fn read_by_driver(address: u64, length: u64) {
     if length > MOST_ON_HOST {
-        origins::set_read(address, false);
+        origins::set_use(address, None);
     }
 }
 
@@ -117,11 +128,15 @@ pub fn read_by_driver(address: u64, length: u64) {
 pub fn take_wait_for_write(address: u64) -> bool {
     let is_awaited = address == AWAITED.load(Relaxed);
     if is_awaited {
-        AWAITED.store(0, Relaxed);
-        RECEIVER.store(0, Relaxed);
-        origins::set_read(address, false);
+        take_back_wait(address);
     }
     is_awaited
+}
+
+fn take_back_wait(address: u64) {
+    AWAITED.store(0, Relaxed);
+    RECEIVER.store(0, Relaxed);
+    origins::set_use(address, None);
 }
 
 /// `cudaDeviceSynchronize`.
@@ -133,7 +148,9 @@ unsafe extern "C" fn synchronize() -> c_uint {
         // freed, as the method is about to, and this frame owns nothing.
         unsafe {
             let receiver = rb_sys::rb_current_receiver();
-            if RECEIVER.load(Relaxed) != receiver {
+            let is_repeated = RECEIVER.load(Relaxed) == receiver;
+            IS_REPEATED.store(is_repeated, Relaxed);
+            if !is_repeated {
                 RECEIVER.store(receiver, Relaxed);
                 note_wait(
                     &ruby,
@@ -144,6 +161,34 @@ unsafe extern "C" fn synchronize() -> c_uint {
     }
     // SAFETY: this is the call that Cumo asked for.
     unsafe { (watching.synchronize)() }
+}
+
+/// `cudaMemcpy`, with which Cumo fetches an answer. If the method has waited only once, that was for this copy, and the
+/// host has touched nothing. If it waited before, it worked the answer out on the host, as `any?` does for a small mask.
+unsafe extern "C" fn copy_by_driver(to: *mut c_void, from: *const c_void, length: usize, kind: c_uint) -> c_uint {
+    // SAFETY: the GVL is held, so there is a frame.
+    let receiver = vm::ruby_if_usable().map(|_| unsafe { rb_sys::rb_current_receiver() });
+    if receiver == Some(RECEIVER.load(Relaxed)) {
+        let host_use = IS_REPEATED.load(Relaxed).then_some(HostUse::Fills);
+        if host_use.is_none() {
+            take_back_wait(AWAITED.load(Relaxed));
+        }
+        origins::set_use(from as u64, host_use);
+    }
+    // SAFETY: both were set before the hook was installed, and this is the call that Cumo asked for.
+    unsafe { WATCHING.get().and_then(|it| it.copy).unwrap_unchecked()(to, from, length, kind) }
+}
+
+/// `cumo_cuda_runtime_error_flag_get`. It may raise, while this frame owns nothing.
+unsafe extern "C" fn wait_for_flag(flag: *mut c_int) -> bool {
+    // Its wait passes for a repeated one.
+    // SAFETY: the GVL is held, so there is a frame.
+    let receiver = vm::ruby_if_usable().map_or(0, |_| unsafe { rb_sys::rb_current_receiver() });
+    RECEIVER.store(receiver, Relaxed);
+    // SAFETY: both were set before the hook was installed, and this is the call that Cumo asked for.
+    let is_set = unsafe { WATCHING.get().and_then(|it| it.read_flag).unwrap_unchecked()(flag) };
+    RECEIVER.store(0, Relaxed);
+    is_set
 }
 
 fn note_wait(ruby: &Ruby, receiver: Option<u64>) {
@@ -158,5 +203,5 @@ fn note_wait(ruby: &Ruby, receiver: Option<u64>) {
     receiver
         .into_iter()
         .chain(LATEST.iter().filter_map(made_here))
-        .for_each(|address| origins::set_read(address, true));
+        .for_each(|address| origins::set_use(address, Some(HostUse::Reads)));
 }

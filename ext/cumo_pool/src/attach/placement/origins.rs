@@ -12,8 +12,11 @@ const FRAMES: usize = 4;
 /// blocks soon stay on the card again.
 const BLOCKS_PER_READ: u32 = 3;
 
-/// An origin's bits above this, and below it how many blocks are yet to go to the host.
-const COUNT_MASK: u32 = BLOCKS_PER_READ.next_power_of_two() - 1;
+// An entry of `ORIGINS` has, from its lowest bit: how many blocks are yet to go to the host, whether the host fills
+// them, and the origin.
+const FILLS: u32 = (BLOCKS_PER_READ + 1).next_power_of_two();
+const COUNT_MASK: u32 = FILLS - 1;
+const ORIGIN_MASK: u32 = !(FILLS | COUNT_MASK);
 
 /// 2^64 over the golden ratio.
 const SPREAD: u64 = 0x9E37_79B9_7F4A_7C15;
@@ -22,6 +25,12 @@ static ORIGINS: [AtomicU32; 1024] = [const { AtomicU32::new(0) }; 1024];
 
 /// The latest small blocks, each as part of its address and its origin.
 static MADE: [AtomicU64; 512] = [const { AtomicU64::new(0) }; 512];
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum HostUse {
+    Reads,
+    Fills,
+}
 
 /// A hash of a size and of the lines that asked for it.
 #[derive(Clone, Copy)]
@@ -33,7 +42,7 @@ impl BlockOrigin {
     pub fn here(ruby: &Ruby, size: u64) -> (Self, [u64; 2]) {
         let (fingerprint, [first, second, ..]) = frames::fingerprint::<FRAMES>(ruby);
         let hash = (fingerprint ^ size).wrapping_mul(SPREAD);
-        (Self((hash >> 32) as u32 & !COUNT_MASK), [first, second])
+        (Self((hash >> 32) as u32 & ORIGIN_MASK), [first, second])
     }
 
     fn slot(self) -> &'static AtomicU32 {
@@ -42,13 +51,12 @@ impl BlockOrigin {
 
     /// Asking uses up one block.
     #[inline]
-    pub fn is_read(self) -> bool {
+    pub fn take_use(self) -> Option<HostUse> {
         let entry = self.slot().load(Relaxed);
-        let is_read = entry & !COUNT_MASK == self.0 && entry & COUNT_MASK > 0;
-        if is_read {
+        (entry & ORIGIN_MASK == self.0 && entry & COUNT_MASK > 0).then(|| {
             self.slot().store(entry - 1, Relaxed);
-        }
-        is_read
+            if entry & FILLS == 0 { HostUse::Reads } else { HostUse::Fills }
+        })
     }
 
     #[inline]
@@ -64,11 +72,16 @@ fn place_of(address: u64) -> (&'static AtomicU64, u64) {
 }
 
 /// Does nothing unless the block is one of the latest small ones.
-pub fn set_read(address: u64, is_read: bool) {
+pub fn set_use(address: u64, host_use: Option<HostUse>) {
     let (slot, number) = place_of(address);
     let entry = slot.load(Relaxed);
     if entry >> 32 == number {
         let origin = BlockOrigin(entry as u32);
-        origin.slot().store(origin.0 | if is_read { BLOCKS_PER_READ } else { 0 }, Relaxed);
+        let bits = match host_use {
+            None => 0,
+            Some(HostUse::Reads) => BLOCKS_PER_READ,
+            Some(HostUse::Fills) => BLOCKS_PER_READ | FILLS,
+        };
+        origin.slot().store(origin.0 | bits, Relaxed);
     }
 }
