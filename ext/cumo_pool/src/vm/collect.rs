@@ -5,7 +5,7 @@ use super::{Capability, fibers, malloc, protected, stacks, statistics};
 use cumo_pool_core::pacer::Collection;
 use magnus::prelude::*;
 use magnus::value::LazyId;
-use magnus::{Error, RHash, Ruby, Value, kwargs};
+use magnus::{Error, RArray, RHash, Ruby, Value, kwargs};
 use rb_sys::VALUE;
 use std::sync::atomic::{AtomicIsize, Ordering::Relaxed};
 
@@ -48,7 +48,7 @@ pub fn is_disabled(ruby: &Ruby) -> bool {
 /// settings; before a minor one, call [`is_disabled`].
 pub fn now(ruby: &Ruby, collection: Collection) -> Result<(), Error> {
     match collection {
-        Collection::Minor if would_be_major_for_slots(ruby) => in_job(ruby, collection),
+        Collection::Minor if cfg!(ruby_gte_3_4) && Capability::Pacing.is_on() => in_job(ruby, collection),
         _ => by_method(ruby, collection),
     }
 }
@@ -81,25 +81,53 @@ pub fn in_job(ruby: &Ruby, collection: Collection) -> Result<(), Error> {
 }
 
 fn within_settings(ruby: &Ruby, collection: Collection) -> Result<(), Error> {
-    if collection == Collection::Major && allows_majors(ruby)? {
+    let allowed = allows_majors(ruby)?;
+    if cfg!(ruby_gte_3_4) && allowed && statistics::ran_out_of_slots(ruby) {
+        make_spare_slots(ruby)?;
+    }
+    if allowed && (collection == Collection::Major || !would_be_major_for_slots(ruby)) {
         return by_method(ruby, collection);
     }
-    if !(would_be_major_for_slots(ruby) && allows_majors(ruby)?) {
-        return by_method(ruby, Collection::Minor);
+    if has_ractors() {
+        return by_malloc(ruby);
     }
-    // `GC.start` would ignore the setting. Changing it back finishes the sweep.
+    // `GC.start` would ignore the setting. Writing it finishes the sweep.
     let allow = |allowed: bool| {
         ruby.module_gc().funcall::<_, _, Value>("config", (kwargs!(ruby, "rgengc_allow_full_mark" => allowed),))
     };
     allow(false)?;
     let collected = by_unseen_malloc(ruby);
-    allow(true).and(collected)
+    allow(allowed).and(collected)
+}
+
+/// While Ruby wants a major collection, it holds back the last free slots of each size, and so starts that collection
+/// itself. It then allows itself more pages, but forgets that at the next collection unless objects have filled them.
+/// Garbage fills them as well.
+fn make_spare_slots(ruby: &Ruby) -> Result<(), Error> {
+    /// Ruby holds back about a thousand, and the rest of their last page.
+    const SPARE_SLOTS: usize = 4096;
+    /// Up to so many of a size, Ruby adds pages without collecting.
+    const FIRST_SLOTS: usize = 10_000;
+    /// With the byte that ends a String.
+    const STRING_HEADER_BYTES: usize = 32;
+
+    let sizes: RArray = ruby.module_gc().funcall::<_, _, RHash>("stat_heap", ())?.funcall("values", ())?;
+    let garbage = ruby.ary_new();
+    for size in sizes {
+        let read = |key: &str| RHash::try_convert(size)?.fetch::<_, usize>(ruby.sym_new(key));
+        let (slots, used) = (read("heap_eden_slots")?, read("total_allocated_objects")? - read("total_freed_objects")?);
+        if slots >= FIRST_SLOTS && slots < used + SPARE_SLOTS {
+            let capacity = read("slot_size")? - STRING_HEADER_BYTES;
+            (0..SPARE_SLOTS).try_for_each(|_| garbage.push(ruby.str_buf_new(capacity)))?;
+        }
+    }
+    garbage.clear()
 }
 
 /// While under a fifth of its slots are free, Ruby makes every fourth collection major. From 3.4 it grows the heap
 /// only once objects fill it, which a program of large arrays never does. Our collections are not for slots.
 fn would_be_major_for_slots(ruby: &Ruby) -> bool {
-    cfg!(ruby_gte_3_4) && Capability::Pacing.is_on() && !has_ractors() && statistics::is_only_short_of_slots(ruby)
+    cfg!(ruby_gte_3_4) && Capability::Pacing.is_on() && statistics::is_only_short_of_slots(ruby)
 }
 
 fn allows_majors(ruby: &Ruby) -> Result<bool, Error> {

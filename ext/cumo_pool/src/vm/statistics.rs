@@ -1,5 +1,6 @@
 //! Reading the collector's counters. Nothing here calls a Ruby method, and each gives zero without its capability.
 
+use super::threads::has_ractors;
 use super::{Capability, Checked};
 use magnus::rb_sys::{AsRawValue, protect};
 use magnus::value::Lazy;
@@ -49,12 +50,22 @@ pub fn is_finalizing(ruby: &Ruby) -> bool {
     final_slots(ruby) > 0
 }
 
+/// Whether the latest collection was a major one that Ruby began for want of free slots.
+pub(super) fn ran_out_of_slots(ruby: &Ruby) -> bool {
+    !has_ractors() && latest_is(ruby, "major_by", "nofree") && latest_is(ruby, "gc_by", "newobj")
+}
+
 /// Whether Ruby means its next collection to be major, for no other reason than that few slots are free.
 pub(super) fn is_only_short_of_slots(ruby: &Ruby) -> bool {
-    let (key, no_free) = (ruby.sym_new("need_major_by").as_raw(), ruby.sym_new("nofree").as_raw());
-    // SAFETY: the GVL is held.
-    protect(|| unsafe { rb_sys::rb_gc_latest_gc_info(key) }).is_ok_and(|reason| reason == no_free)
+    !has_ractors()
+        && latest_is(ruby, "need_major_by", "nofree")
         && old_bytes(ruby) <= old_bytes_limit(ruby)
         && old_objects(ruby) <= old_objects_limit(ruby)
         && unprotected(ruby) <= unprotected_limit(ruby)
+}
+
+fn latest_is(ruby: &Ruby, key: &str, word: &str) -> bool {
+    let (key, word) = (ruby.sym_new(key).as_raw(), ruby.sym_new(word).as_raw());
+    // SAFETY: the GVL is held.
+    protect(|| unsafe { rb_sys::rb_gc_latest_gc_info(key) }).is_ok_and(|found| found == word)
 }

@@ -153,8 +153,9 @@ unsafe extern "C" fn compacted<W: Watcher>(_: *mut c_void) {
 /// Until this has been called, and without the capability, nothing can be watched.
 pub fn start<W: Watcher>(ruby: &Ruby) {
     if super::Capability::Scopes.is_on() {
+        static LISTENER: OnceLock<DataType> = OnceLock::new();
         let listener = DataType::new(c"CumoPool watchlist").marked_by(objects::mark_anchor, Some(compacted::<W>));
-        if objects::lasting(ruby, Box::leak(Box::new(listener))).is_ok() {
+        if objects::lasting(ruby, LISTENER.get_or_init(|| listener)).is_ok() {
             FINALIZER.get_or_init(|| died::<W>);
         }
     }
