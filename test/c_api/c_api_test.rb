@@ -51,12 +51,10 @@ class CApiTest < CumoPoolTest
         driver.fill(block, 4, "o".ord, stream: own_stream)
         size = Probe.find_block(pool, block).last
         Probe.free(pool, block)
-        driver.reset_calls
+        assert_equal block, Probe.allocate(pool, size, own_stream).first.tap { Probe.free(pool, _1) }
         other = Thread.new { Probe.malloc(pool, size).tap { driver.fill(_1, 4, "n".ord, stream: own_stream) } }.value
-        # Another stream may have an empty segment, but only after a wait.
-        lent = other == block && driver.calls(:cuCtxSynchronize).positive?
         driver.synchronize
-        assert_equal ["nnnn", block], [driver.read(other, 4), lent ? other : Probe.allocate(pool, size, own_stream).first]
+        assert_equal "nnnn", driver.read(other, 4)
       end
       legacy = Probe.allocate(pool, KIB, 1).first.tap { Probe.free(pool, _1) }
       assert_equal legacy, Thread.new { Probe.allocate(pool, KIB, 1).first }.value
