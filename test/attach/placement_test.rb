@@ -46,6 +46,22 @@ class PlacementTest < CumoPoolTest
     RUBY
   end
 
+  def test_the_index_of_a_mask_lives_on_the_host_and_no_other_result_of_its_size
+    in_child(PROBES + <<~RUBY, cumo: true)
+      mask, bytes = [Cumo::Bit, Cumo::UInt8].map { _1.new(4096).allocate }
+      assert_equal [false, true, true], Array.new(3) { on_host?(mask.list) }
+      assert_equal [false, false, false], Array.new(3) { on_host?(bytes.list) }
+    RUBY
+  end
+
+  def test_a_result_that_only_the_card_and_the_driver_touch_is_not_prefetched_for_another_wait_in_its_method
+    in_child(PROBES + <<~RUBY, cumo: true)
+      mask = Cumo::Bit.new(8).allocate
+      counts = %i[list tally].map { |name| Array.new(6) { prefetches { mask.send(name) } }.last(3) }
+      assert_equal [[0, 0, 0]] * 2, counts
+    RUBY
+  end
+
   def test_a_wait_for_the_drivers_copy_or_for_the_error_flag_teaches_nothing
     in_child(PROBES + <<~RUBY, cumo: true)
       def counts(wanted)

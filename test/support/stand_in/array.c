@@ -181,6 +181,28 @@ static VALUE array_check_flag(VALUE self, VALUE value) {
     return cumo_cuda_runtime_error_flag_get(&flag) ? Qtrue : Qfalse;
 }
 
+static VALUE new_result(const char *class, size_t size) {
+    return rb_funcall(rb_funcall(rb_path2class(class), rb_intern("new"), 1, SIZET2NUM(size)), rb_intern("allocate"), 0);
+}
+
+// Like Cumo's `where`: the driver reads a count, and then the host fills the index.
+static VALUE array_list(VALUE self) {
+    VALUE counted = new_result("Cumo::UInt64", 1);
+    uint64_t count;
+    check(cudaMemcpy(&count, for_reading(counted), sizeof count, COPY_DEFAULT));
+    VALUE index = new_result("Cumo::DFloat", unwrap(self)->size);
+    check(cudaDeviceSynchronize());
+    return RB_GC_GUARD(counted), index;
+}
+
+// Like Cumo's `bincount`: it waits to learn the result's size, and then for its kernel's error flag.
+static VALUE array_tally(VALUE self) {
+    check(cudaDeviceSynchronize());
+    VALUE counts = new_result("Cumo::UInt64", 16);
+    array_check_flag(self, INT2FIX(0));
+    return counts;
+}
+
 #ifdef NEWEST
 // `set`, from pinned memory and on a stream that need not be the current one. It does not wait.
 static VALUE array_set(VALUE self, VALUE pinned, VALUE stream) {
@@ -217,6 +239,8 @@ void init_arrays(VALUE cumo) {
 #endif
     rb_define_method(class, "search", array_search, 1);
     rb_define_method(class, "check_flag", array_check_flag, 1);
+    rb_define_method(class, "list", array_list, 0);
+    rb_define_method(class, "tally", array_tally, 0);
     rb_define_method(class, "allocate", array_allocate, 0);
     rb_define_method(class, "free", array_free, 0);
     rb_define_method(class, "size", array_size, 0);

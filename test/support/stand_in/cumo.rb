@@ -4,8 +4,8 @@ require_relative "cumo.so"
 
 # The stand-in's arrays have one dimension and do their arithmetic on the host. What they share
 # with Cumo's is spelled the same. Their own are #address, #fill_bytes (queued on the current
-# stream), #allocate_unreported, #index_view, #search, #check_flag and the newest's #set(address, stream), and so
-# is Cumo::StandIn:
+# stream), #allocate_unreported, #index_view, #search, #check_flag, #list, #tally and the newest's
+# #set(address, stream), and so is Cumo::StandIn:
 #
 #   own_pool_enabled?, own_used_bytes, own_free_bytes   the pool that the gem displaces
 #   on_the_stack(make, work)                            holds an object as a stale stack slot would
@@ -61,9 +61,10 @@ module Cumo
     end
   end
 
-  # The newest's two-byte floats are whole numbers here.
+  # The newest's two-byte floats are whole numbers here, and a bit takes a byte.
   halves = VERSION.start_with?("0.16") ? { HFloat: ["s", 2], BFloat: ["s", 2] } : {}
-  { UInt8: ["C", 1], UInt64: ["Q", 8], SFloat: ["f", 4], DFloat: ["d", 8], **halves }.each do |name, (directive, bytes)|
+  types = { Bit: ["C", 1], UInt8: ["C", 1], UInt64: ["Q", 8], SFloat: ["f", 4], DFloat: ["d", 8], **halves }
+  types.each do |name, (directive, bytes)|
     type = const_set(name, Class.new(NArray))
     type.define_method(:allocate, NArray.instance_method(:allocate)) # each of Cumo's classes has its own
     type.const_set(:DIRECTIVE, directive.freeze)

@@ -6,7 +6,8 @@
 //! the driver, or for Cumo's error flag.
 //!
 //! The line that made such a block gets its next ones in segments of their own. The smallest live on the host, where
-//! the card has them mapped. The others are prefetched to the card as they are handed out.
+//! the card has them mapped, and so does the index of a mask, of which a kernel reads each element once. The others are
+//! prefetched to the card as they are handed out.
 
 #[forbid(unsafe_code)]
 mod origins;
@@ -33,8 +34,10 @@ const MOST_ON_HOST: u64 = 4 * KIB;
 /// A larger block shares hardly any of its pages, and its faults are few beside the read.
 const MOST_BYTES: u64 = 256 * KIB;
 
+const MASK: &str = "Bit";
+
 /// Kernels fill these with an atomic for each bit or count, which takes a microsecond across the bus.
-const FILLED_BY_ATOMICS: [&str; 3] = ["Bit", "UInt32", "UInt64"];
+const FILLED_BY_ATOMICS: [&str; 3] = [MASK, "UInt32", "UInt64"];
 
 struct Watching {
     synchronize: unsafe extern "C" fn() -> c_uint,
@@ -44,6 +47,7 @@ struct Watching {
     /// The start of an array's memory, or of a view's base's. It allocates nothing.
     address_of: unsafe extern "C" fn(VALUE) -> u64,
     atomic_classes: Vec<VALUE>,
+    mask_class: Option<VALUE>,
 }
 
 static WATCHING: OnceLock<Watching> = OnceLock::new();
@@ -64,10 +68,13 @@ static AWAITED: AtomicU64 = AtomicU64::new(0);
 /// Without the hook, every block stays on the card, as in Cumo's own pool.
 pub fn install(ruby: &Ruby, library: &Library) -> Option<()> {
     let namespace: RModule = ruby.class_object().const_get("Cumo").ok()?;
-    let classes = FILLED_BY_ATOMICS.into_iter().filter_map(|name| namespace.const_get::<_, RClass>(name).ok());
-    // Registering keeps compaction from moving them.
-    let atomic_classes =
-        classes.inspect(|&class| ruby.gc_register_mark_object(class)).map(AsRawValue::as_raw).collect();
+    let class = |name| {
+        let class = namespace.const_get::<_, RClass>(name).ok()?;
+        // This keeps compaction from moving it.
+        ruby.gc_register_mark_object(class);
+        Some(class.as_raw())
+    };
+    let (atomic_classes, mask_class) = (FILLED_BY_ATOMICS.into_iter().filter_map(class).collect(), class(MASK));
     // SAFETY: the signatures are those of Cumo's and CUDA's headers, and each hook has that of its import.
     unsafe {
         let address_of = library.import(c"cumo_na_get_pointer")?;
@@ -76,7 +83,7 @@ pub fn install(ruby: &Ruby, library: &Library) -> Option<()> {
         hooks.extend(copy.and(Some(("cudaMemcpy", copy_by_driver as *const ()))));
         hooks.extend(read_flag.and(Some(("cumo_cuda_runtime_error_flag_get", wait_for_flag as *const ()))));
         let synchronize = cumo::get()?.synchronize?;
-        WATCHING.set(Watching { synchronize, copy, read_flag, address_of, atomic_classes }).ok()?;
+        WATCHING.set(Watching { synchronize, copy, read_flag, address_of, atomic_classes, mask_class }).ok()?;
         library.rebind(&hooks).ok()
     }
 }
@@ -92,9 +99,9 @@ pub fn choose(ruby: &Ruby, request: &mut Request) -> Option<BlockOrigin> {
     latest()[1].store(operation, Relaxed);
     if let Some(host_use) = origin.take_use() {
         // An array gets its memory in a method of its own class.
-        let takes_atomics = host_use == HostUse::Reads
+        let takes_atomics = host_use != HostUse::Answers
             && frames::current_method(ruby).is_some_and(|(_, class)| watching.atomic_classes.contains(&class));
-        let stays = request.size <= MOST_ON_HOST && !takes_atomics;
+        let stays = (request.size <= MOST_ON_HOST || host_use == HostUse::Indexes) && !takes_atomics;
         request.residence = if stays { Residence::Host } else { Residence::Both };
     }
     Some(origin)
@@ -152,10 +159,10 @@ unsafe extern "C" fn synchronize() -> c_uint {
             IS_REPEATED.store(is_repeated, Relaxed);
             if !is_repeated {
                 RECEIVER.store(receiver, Relaxed);
-                note_wait(
-                    &ruby,
-                    DataType::of(receiver).is_some_and(cumo::is_array).then(|| (watching.address_of)(receiver)),
-                );
+                let address =
+                    DataType::of(receiver).is_some_and(cumo::is_array).then(|| (watching.address_of)(receiver));
+                let is_mask = address.is_some() && Some(rb_sys::rb_obj_class(receiver)) == watching.mask_class;
+                note_wait(&ruby, address, if is_mask { HostUse::Indexes } else { HostUse::Reads });
             }
         }
     }
@@ -169,12 +176,13 @@ unsafe extern "C" fn copy_by_driver(to: *mut c_void, from: *const c_void, length
     // SAFETY: the GVL is held, so there is a frame.
     let receiver = vm::ruby_if_usable().map(|_| unsafe { rb_sys::rb_current_receiver() });
     if receiver == Some(RECEIVER.load(Relaxed)) {
-        let host_use = IS_REPEATED.load(Relaxed).then_some(HostUse::Fills);
+        let host_use = IS_REPEATED.load(Relaxed).then_some(HostUse::Answers);
         if host_use.is_none() {
             take_back_wait(AWAITED.load(Relaxed));
         }
         origins::set_use(from as u64, host_use);
     }
+    forget_latest();
     // SAFETY: both were set before the hook was installed, and this is the call that Cumo asked for.
     unsafe { WATCHING.get().and_then(|it| it.copy).unwrap_unchecked()(to, from, length, kind) }
 }
@@ -185,13 +193,19 @@ unsafe extern "C" fn wait_for_flag(flag: *mut c_int) -> bool {
     // SAFETY: the GVL is held, so there is a frame.
     let receiver = vm::ruby_if_usable().map_or(0, |_| unsafe { rb_sys::rb_current_receiver() });
     RECEIVER.store(receiver, Relaxed);
+    forget_latest();
     // SAFETY: both were set before the hook was installed, and this is the call that Cumo asked for.
     let is_set = unsafe { WATCHING.get().and_then(|it| it.read_flag).unwrap_unchecked()(flag) };
     RECEIVER.store(0, Relaxed);
     is_set
 }
 
-fn note_wait(ruby: &Ruby, receiver: Option<u64>) {
+/// The method has its answer without touching these blocks. So a later wait in it, or in its next call, is not for them.
+fn forget_latest() {
+    LATEST.iter().for_each(|[_, operation]| operation.store(u64::MAX, Relaxed));
+}
+
+fn note_wait(ruby: &Ruby, receiver: Option<u64>, use_of_results: HostUse) {
     let [method] = frames::innermost(ruby);
     // `allocate` waits only to finish putting a scalar on the card.
     if method == ALLOCATE.load(Relaxed) {
@@ -200,8 +214,6 @@ fn note_wait(ruby: &Ruby, receiver: Option<u64>) {
     let made_here =
         |[address, operation]: &[AtomicU64; 2]| (operation.load(Relaxed) == method).then(|| address.load(Relaxed));
     AWAITED.store(receiver.or_else(|| made_here(latest())).unwrap_or(0), Relaxed);
-    receiver
-        .into_iter()
-        .chain(LATEST.iter().filter_map(made_here))
-        .for_each(|address| origins::set_use(address, Some(HostUse::Reads)));
+    receiver.into_iter().for_each(|address| origins::set_use(address, Some(HostUse::Reads)));
+    LATEST.iter().filter_map(made_here).for_each(|address| origins::set_use(address, Some(use_of_results)));
 }

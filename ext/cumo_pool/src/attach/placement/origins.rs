@@ -12,11 +12,11 @@ const FRAMES: usize = 4;
 /// blocks soon stay on the card again.
 const BLOCKS_PER_READ: u32 = 3;
 
-// An entry of `ORIGINS` has, from its lowest bit: how many blocks are yet to go to the host, whether the host fills
+// An entry of `ORIGINS` has, from its lowest bit: how many blocks are yet to go to the host, what the host does with
 // them, and the origin.
-const FILLS: u32 = (BLOCKS_PER_READ + 1).next_power_of_two();
-const COUNT_MASK: u32 = FILLS - 1;
-const ORIGIN_MASK: u32 = !(FILLS | COUNT_MASK);
+const COUNT_MASK: u32 = 0b11;
+const USE_MASK: u32 = 0b1100;
+const ORIGIN_MASK: u32 = !(USE_MASK | COUNT_MASK);
 
 /// 2^64 over the golden ratio.
 const SPREAD: u64 = 0x9E37_79B9_7F4A_7C15;
@@ -28,8 +28,11 @@ static MADE: [AtomicU64; 512] = [const { AtomicU64::new(0) }; 512];
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum HostUse {
-    Reads,
-    Fills,
+    Reads = 0b0000,
+    /// It works out a method's answer, which no kernel touches.
+    Answers = 0b0100,
+    /// It lists the set bits of a mask.
+    Indexes = 0b1000,
 }
 
 /// A hash of a size and of the lines that asked for it.
@@ -55,7 +58,8 @@ impl BlockOrigin {
         let entry = self.slot().load(Relaxed);
         (entry & ORIGIN_MASK == self.0 && entry & COUNT_MASK > 0).then(|| {
             self.slot().store(entry - 1, Relaxed);
-            if entry & FILLS == 0 { HostUse::Reads } else { HostUse::Fills }
+            let is_it = |host_use: &HostUse| *host_use as u32 == entry & USE_MASK;
+            [HostUse::Answers, HostUse::Indexes].into_iter().find(is_it).unwrap_or(HostUse::Reads)
         })
     }
 
@@ -77,11 +81,6 @@ pub fn set_use(address: u64, host_use: Option<HostUse>) {
     let entry = slot.load(Relaxed);
     if entry >> 32 == number {
         let origin = BlockOrigin(entry as u32);
-        let bits = match host_use {
-            None => 0,
-            Some(HostUse::Reads) => BLOCKS_PER_READ,
-            Some(HostUse::Fills) => BLOCKS_PER_READ | FILLS,
-        };
-        origin.slot().store(origin.0 | bits, Relaxed);
+        origin.slot().store(origin.0 | host_use.map_or(0, |it| it as u32 | BLOCKS_PER_READ), Relaxed);
     }
 }
