@@ -62,6 +62,13 @@ class PlacementTest < CumoPoolTest
     RUBY
   end
 
+  def test_a_method_that_takes_scratch_memory_still_teaches_what_it_reads
+    in_child(PROBES + <<~RUBY, cumo: true)
+      input = cumo_array(8)
+      assert_equal [[false, false], [true, false]], Array.new(2) { input.tally.map { on_host?(_1) } }
+    RUBY
+  end
+
   def test_a_wait_for_the_drivers_copy_or_for_the_error_flag_teaches_nothing
     in_child(PROBES + <<~RUBY, cumo: true)
       def counts(wanted)

@@ -195,12 +195,14 @@ static VALUE array_list(VALUE self) {
     return RB_GC_GUARD(counted), index;
 }
 
-// Like Cumo's `bincount`: it waits to learn the result's size, and then for its kernel's error flag.
+// Like Cumo's `bincount`: it waits to read a maximum, which takes scratch memory, and then for its kernel's error flag.
 static VALUE array_tally(VALUE self) {
+    VALUE maximum = new_result("Cumo::UInt8", 1);
+    cumo_cuda_runtime_free(cumo_cuda_runtime_malloc(64));
     check(cudaDeviceSynchronize());
     VALUE counts = new_result("Cumo::UInt64", 16);
     array_check_flag(self, INT2FIX(0));
-    return counts;
+    return rb_assoc_new(maximum, counts);
 }
 
 #ifdef NEWEST

@@ -207,8 +207,8 @@ fn forget_latest() {
 
 fn note_wait(ruby: &Ruby, receiver: Option<u64>, use_of_results: HostUse) {
     let [method] = frames::innermost(ruby);
-    // `allocate` waits only to finish putting a scalar on the card.
-    if method == ALLOCATE.load(Relaxed) {
+    // `allocate` waits only to finish putting a scalar on the card. Other methods take memory too, but as scratch.
+    if method == ALLOCATE.load(Relaxed) && receiver == Some(latest()[0].load(Relaxed)) {
         return RECEIVER.store(0, Relaxed);
     }
     let made_here =
