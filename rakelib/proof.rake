@@ -20,7 +20,7 @@ end
 desc "Run random programs on the fake driver and check that host memory stays flat (OPERATIONS, SEED)"
 task soak: :compile do
   require_relative "../test/support/child"
-  env = Object.new.extend(TestSupport::Child).child_env(driver: :fake, cumo: { streams: true })
+  env = Object.new.extend(TestSupport::Child).child_env(driver: :fake, cumo: { flavour: :newest })
   sh env, RbConfig.ruby, "-I", "lib", "test/robustness/soak.rb", ENV.fetch("OPERATIONS", "100000000"),
      ENV.fetch("SEED") { rand(65_536).to_s }
 end

@@ -17,8 +17,7 @@
 #   driver:    :fake (the default), :cuda11, :stub, :no_device, :no_concurrent_access,
 #              :none (no libcuda at all) or :host (the fake, with the host backend chosen)
 #   cumo:      true for the stand-in (support/stand_in/cumo.rb), or any of
-#              { link: :default | :symbolic | :no_plt | :static, streams: true, version: "0.5.5",
-#                flavour: :tested (Cumo 0.5.9) | :newest }
+#              { link: :default | :symbolic | :no_plt | :static, flavour: :tested (Cumo 0.5.9) | :newest (0.14.1) }
 #              A class can set defaults for these in #default_cumo, as attach/flavours_test.rb does.
 #   features:  what to require first; by default "cumo", if any, and then "cumo_pool"
 #   env:       more variables; the caller's CUMO_MEMORY_POOL* are never inherited

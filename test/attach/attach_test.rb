@@ -105,7 +105,7 @@ class AttachTest < CumoPoolTest
 
   def test_versions_compare_as_numbers
     assert in_child('early = cumo_array(KIB); require "cumo_pool"; CumoPool.attached?',
-                    cumo: { version: "0.16.1", streams: true }, features: ["cumo"])
+                    cumo: { flavour: :newest }, features: ["cumo"])
   end
 
   def test_arrays_and_buffers_share_one_pool
@@ -118,16 +118,16 @@ class AttachTest < CumoPoolTest
   end
 
   def test_arrays_use_the_arena_of_cumos_current_stream
-    in_child(<<~RUBY, cumo: { streams: true })
+    in_child(<<~RUBY, cumo: { flavour: :newest })
       stream = driver.create_stream
       addresses = [0, stream, 0, stream].map do |handle|
-        Cumo::StandIn.stream = handle
+        Cumo::CUDA::Runtime.current_stream = handle
         cumo_array(MIB).then { |array| array.address.tap { array.free } }
       end
       assert_equal addresses.first(2), addresses.last(2)
       refute_equal(*addresses.first(2))
 
-      Cumo::StandIn.stream = 0
+      Cumo::CUDA::Runtime.current_stream = 0
       driver.destroy_stream(stream)
       memory_pool.free_all_blocks(stream)
       assert_equal MIB, memory_pool.total_bytes

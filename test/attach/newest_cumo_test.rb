@@ -54,9 +54,9 @@ class NewestCumoTest < CumoPoolTest
     in_child(<<~RUBY, cumo: true)
       address = -> { cumo_array(MIB).then { |array| array.address.tap { array.free } } }
       on_null, stream = address.call, driver.create_stream
-      Thread.new { Cumo::StandIn.stream = stream }.join
+      Thread.new { Cumo::CUDA::Runtime.current_stream = stream }.join
       assert_equal on_null, Thread.new(&address).value
-      Cumo::StandIn.stream = stream
+      Cumo::CUDA::Runtime.current_stream = stream
       refute_equal on_null, on_stream = address.call
       assert_equal on_stream, Fiber.new { address.call }.resume
     RUBY
@@ -74,7 +74,7 @@ class NewestCumoTest < CumoPoolTest
       assert_operator resident_bytes - before, :<, 512 * KIB
       early.free
       assert_equal [0, 1], CumoPool.stats.values_at(:used_bytes, :allocations)
-      Cumo::StandIn.stream = 0
+      Cumo::CUDA::Runtime.current_stream = 0
       assert_equal [1], cumo_array(KIB).fill_bytes(1).to_a.uniq
       check_invariants
     RUBY

@@ -114,7 +114,7 @@ class LoadTest < CumoPoolTest
 
   # The code gives the number of blocks that it checked.
   def under_load(code, **options)
-    checks = in_child(<<~RUBY, cumo: { streams: true }, features: ["cumo", "cumo_pool", PROGRAM], **options)
+    checks = in_child(<<~RUBY, cumo: { flavour: :newest }, features: ["cumo", "cumo_pool", PROGRAM], **options)
       Program, SEED = Robustness::Program, #{Minitest.seed}
       begin
         #{code}

@@ -168,7 +168,7 @@ module Robustness
 
     def change_device(device = @random.rand(2))
       runtime.cudaDeviceSynchronize
-      Cumo::StandIn.stream = 0
+      Cumo::CUDA::Runtime.current_stream = 0
       runtime.cudaSetDevice(device)
     end
 
@@ -179,7 +179,7 @@ module Robustness
       old = @streams[index]
       @streams[index] = CumoPool::Stream.new(device: 0)
       old.close if @random.rand(2).zero?
-      Cumo::StandIn.stream = pick(@streams)&.handle || 0
+      Cumo::CUDA::Runtime.current_stream = pick(@streams)&.handle || 0
       @operations += 1
     end
 

@@ -38,7 +38,7 @@ class ValgrindTest < CumoPoolTest
   def assert_clean(code)
     Dir.mktmpdir do |folder|
       wrapper = ["valgrind", *OPTIONS, "--xml-file=#{folder}/report.xml"]
-      in_child(code, cumo: { streams: true }, features: FEATURES, wrapper:, timeout: 1200, stderr: //)
+      in_child(code, cumo: { flavour: :newest }, features: FEATURES, wrapper:, timeout: 1200, stderr: //)
       report = File.read("#{folder}/report.xml")
       assert_includes report, "<state>FINISHED</state>"
       errors = report.scan(%r{<error>.*?</error>}m).select { ours?(_1) }

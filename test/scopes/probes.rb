@@ -47,10 +47,10 @@ module ScopeProbes
   end
 
   def on_stream(stream)
-    Cumo::StandIn.stream = stream
+    Cumo::CUDA::Runtime.current_stream = stream
     yield
   ensure
-    Cumo::StandIn.stream = 0
+    Cumo::CUDA::Runtime.current_stream = 0
   end
 
   def in_trap

@@ -203,7 +203,7 @@ module ScopeSafety
   def test_exactly_the_unreachable_are_freed_in_random_graphs
     seeds = ENV.key?("SCOPE_SEED") ? [Integer(ENV["SCOPE_SEED"])] : [*1..40, Minitest.seed]
     freed, live = with_cumo("#{seeds}.map { ScopeModel.new(_1).run }.transpose.map(&:sum)",
-                            features: [*scope_features, "#{__dir__}/model.rb"], cumo: { streams: true })
+                            features: [*scope_features, "#{__dir__}/model.rb"], cumo: { flavour: :newest })
     assert_operator [freed, live].min, :>, 5 * (seeds.size - 1)
   end
 end

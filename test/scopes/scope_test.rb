@@ -44,15 +44,15 @@ class ScopeTest < CumoPoolTest
   end
 
   def test_a_block_goes_back_to_its_stream_with_work_still_queued
-    with_cumo(<<~RUBY, cumo: { streams: true })
+    with_cumo(<<~RUBY, cumo: { flavour: :newest })
       stream = driver.create_stream
       address = CumoPool.scope do
-        Cumo::StandIn.stream = stream
-        cumo_array(MIB).fill_bytes(1).address.tap { Cumo::StandIn.stream = 0 }
+        Cumo::CUDA::Runtime.current_stream = stream
+        cumo_array(MIB).fill_bytes(1).address.tap { Cumo::CUDA::Runtime.current_stream = 0 }
       end
       assert_equal [1, 0], [driver.pending, memory_pool.used_bytes]
       refute_equal address, cumo_array(MIB).address
-      Cumo::StandIn.stream = stream
+      Cumo::CUDA::Runtime.current_stream = stream
       assert_equal [address, [2]], cumo_array(MIB).fill_bytes(2).then { [_1.address, _1.to_a.uniq] }
     RUBY
   end

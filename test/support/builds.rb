@@ -23,7 +23,7 @@ module TestSupport
     }.freeze
 
     # The sources and flags of each Cumo that the stand-in can play.
-    FLAVOURS = { tested: [], newest: ["-DNEWEST", File.join(__dir__, "stand_in/newest.c")] }.freeze
+    FLAVOURS = { tested: [], newest: ["-DNEWEST", *Dir[File.join(__dir__, "stand_in/{newest,streams}.c")]] }.freeze
 
     class << self
       def driver(cuda11: false)
@@ -46,15 +46,13 @@ module TestSupport
       end
 
       # The folder goes on the load path, for `require "cumo"`.
-      def stand_in(link: :default, streams: false, flavour: :tested)
-        streams &&= flavour == :tested
-        once("cumo-#{RUBY_VERSION}-#{flavour}-#{link}#{"-streams" if streams}") do |folder|
-          sources = %w[cumo array own_pool streams].map { File.join(__dir__, "stand_in/#{_1}.c") }
-          sources << File.join(__dir__, "end_contexts.c")
+      def stand_in(link: :default, flavour: :tested)
+        once("cumo-#{RUBY_VERSION}-#{flavour}-#{link}") do |folder|
+          sources = %w[cumo array own_pool].map { File.join(__dir__, "stand_in/#{_1}.c") }
           cudart = link == :static ? [] : ["-L#{runtime}", "-l:libcudart.so.13", "-Wl,-rpath,#{runtime}"]
-          library(folder, "cumo.so", *ruby_headers, *("-DWITH_STREAMS" if streams), *LINKS.fetch(link),
+          library(folder, "cumo.so", *ruby_headers, *LINKS.fetch(link),
                   *FLAVOURS.fetch(flavour), *sources, *cudart, "-L#{driver}", "-lcuda")
-          FileUtils.cp(File.join(__dir__, "stand_in/cumo.rb"), folder)
+          FileUtils.cp(Dir[File.join(__dir__, "stand_in/*.rb")], folder)
         end
       end
 

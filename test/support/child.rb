@@ -28,7 +28,7 @@ module TestSupport
 
     # The environment that gives a process this driver and this Cumo, and none of the caller's settings.
     def child_env(driver: default_driver, cumo: nil)
-      settings = ENV.keys.grep(/\A(CUMO_MEMORY_POOL|FAKE_CUDA_|STAND_IN_|RUBY_GC_)/).to_h { [_1, nil] }
+      settings = ENV.keys.grep(/\A(CUMO_MEMORY_POOL|FAKE_CUDA_|RUBY_GC_)/).to_h { [_1, nil] }
       settings.merge(driver_env(driver), cumo_env(cumo))
     end
 
@@ -85,8 +85,7 @@ module TestSupport
       return {} unless cumo
 
       options = default_cumo.merge(cumo == true ? {} : cumo)
-      prepend_path("RUBYLIB", Builds.stand_in(**options.except(:version)))
-        .merge("STAND_IN_CUMO_VERSION" => options[:version])
+      prepend_path("RUBYLIB", Builds.stand_in(**options))
     end
 
     def wait_or_kill(pid, seconds)

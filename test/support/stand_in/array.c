@@ -12,8 +12,7 @@ typedef struct {
     char *indices; // of a view that has them
 } array;
 
-// The newest Cumo stops an array of this size from growing old.
-enum { YOUNG_FROM = 1 << 20, INDEX_BYTES = 8 };
+enum { INDEX_BYTES = 8, MOST_WRITTEN_BY_HOST = 512, SCRATCH_BLOCKS = 4 };
 
 static void release(array *data, void (*free_memory)(char *)) {
     char *pointer = data->pointer;
@@ -28,7 +27,6 @@ static size_t index_bytes(const array *data) { return data->indices ? data->size
 static void finalize(void *data) {
     release(data, cumo_cuda_runtime_free_no_raise);
     if (((array *)data)->indices) cumo_cuda_runtime_free_no_raise(((array *)data)->indices);
-    if (IS_NEWEST) rb_gc_adjust_memory_usage(-(ssize_t)index_bytes(data));
     xfree(data);
 }
 
@@ -45,12 +43,12 @@ static const rb_data_type_t view_type = {
     .wrap_struct_name = "Cumo::NArrayView",
     .function = {.dmark = mark_base, .dfree = finalize, .dsize = memsize},
     .parent = &cumo_na_data_type};
-// Cumo 0.5.9 does not ask for write-barrier protection. From 3.3 Ruby gives it anyway, for want of a mark function.
+// Cumo does not ask for write-barrier protection. From 3.3 Ruby gives it anyway, for want of a mark function.
 static const rb_data_type_t array_type = {
     .wrap_struct_name = "Cumo::Array",
     .function = {.dfree = finalize, .dsize = memsize},
     .parent = &cumo_na_data_type,
-    .flags = RUBY_TYPED_FROZEN_SHAREABLE | (IS_NEWEST ? RUBY_TYPED_WB_PROTECTED : 0)};
+    .flags = RUBY_TYPED_FROZEN_SHAREABLE};
 
 static array *unwrap(VALUE self) {
     array *data;
@@ -64,15 +62,21 @@ static VALUE owner(VALUE self) { return unwrap(self)->base ?: self; }
 
 char *cumo_na_get_pointer(VALUE self) { return unwrap(owner(self))->pointer; }
 
-static char *for_reading(VALUE self) {
-    array *data = unwrap(self);
-    char *pointer = unwrap(owner(self))->pointer;
-    if (!pointer && data->bytes) rb_raise(rb_eRuntimeError, "cannot read unallocated NArray");
-    return pointer + data->offset;
+size_t bytes_of(VALUE self) { return unwrap(self)->bytes; }
+static VALUE pending_scalar(VALUE self) { return rb_attr_get(self, rb_intern("pending_scalar")); }
+
+// A scalar from `cast` gets its memory at its first use.
+char *for_reading(VALUE self) {
+    VALUE base = owner(self);
+    if (!unwrap(base)->pointer && unwrap(self)->bytes) {
+        if (NIL_P(pending_scalar(base))) rb_raise(rb_eRuntimeError, "cannot read unallocated NArray");
+        rb_funcall(base, rb_intern("allocate"), 0);
+    }
+    return unwrap(base)->pointer + unwrap(self)->offset;
 }
 
 // An array gets its memory when it is first written. Through a view it does not.
-static char *for_writing(VALUE self) {
+char *for_writing(VALUE self) {
     if (OBJ_FROZEN(self) || OBJ_FROZEN(owner(self))) rb_raise(rb_eRuntimeError, "cannot write to frozen NArray.");
     if (unwrap(owner(self))->borrowed) rb_raise(rb_eNotImpError, "the stand-in does not copy on write");
     if (!unwrap(self)->base && !unwrap(self)->pointer) rb_funcall(self, rb_intern("allocate"), 0);
@@ -95,7 +99,6 @@ static VALUE array_slice(VALUE self, VALUE offset, VALUE size, VALUE bytes) {
 static VALUE array_own_indices(VALUE self) {
     array *data = unwrap(self);
     data->indices = cumo_cuda_runtime_malloc(data->size * INDEX_BYTES);
-    if (IS_NEWEST) rb_gc_adjust_memory_usage(index_bytes(data));
     return self;
 }
 
@@ -113,10 +116,17 @@ static VALUE array_reserve(VALUE self, VALUE reported) {
     data->reported = RTEST(reported);
     data->pointer = cumo_cuda_runtime_malloc(data->bytes);
     if (data->pointer && data->reported) rb_gc_adjust_memory_usage(data->bytes);
-    if (IS_NEWEST && data->bytes >= YOUNG_FROM) rb_gc_writebarrier_unprotect(owner(self));
+    VALUE scalar = pending_scalar(self);
+    if (NIL_P(scalar)) return self;
+    // Cumo fills it by a kernel, and then waits.
+    for (size_t index = 0; index < data->bytes; index++)
+        check(cudaMemsetAsync(data->pointer + index, RSTRING_PTR(scalar)[index], 1, cumo_cuda_stream()));
+    rb_ivar_set(self, rb_intern("pending_scalar"), Qnil);
+    check(cudaDeviceSynchronize());
     return self;
 }
 
+static VALUE array_defer(VALUE self, VALUE bytes) { return rb_ivar_set(self, rb_intern("pending_scalar"), bytes), self; }
 static VALUE array_allocate(VALUE self) { return array_reserve(self, Qtrue); }
 
 static VALUE array_free(VALUE self) {
@@ -136,7 +146,7 @@ static VALUE array_inspect(VALUE self) {
 }
 
 static VALUE array_fill_bytes(VALUE self, VALUE byte) {
-    check(cudaMemsetAsync(for_writing(self), NUM2INT(byte), unwrap(self)->bytes, current_stream()));
+    check(cudaMemsetAsync(for_writing(self), NUM2INT(byte), unwrap(self)->bytes, cumo_cuda_stream()));
     return self;
 }
 
@@ -144,8 +154,13 @@ static VALUE array_store_binary(VALUE self, VALUE bytes) {
     size_t length = unwrap(self)->bytes;
     if ((size_t)RSTRING_LEN(StringValue(bytes)) != length) rb_raise(rb_eArgError, "the sizes differ");
     char *pointer = for_writing(self);
-    check(cudaDeviceSynchronize());
-    memcpy(pointer, RSTRING_PTR(bytes), length);
+    if (IS_NEWEST && length > MOST_WRITTEN_BY_HOST) {
+        void *stream = cumo_cuda_stream();
+        check(cudaMemcpyAsync(pointer, RSTRING_PTR(bytes), length, COPY_TO_CARD, stream) ?: cudaStreamSynchronize(stream));
+    } else {
+        check(cudaDeviceSynchronize());
+        memcpy(pointer, RSTRING_PTR(bytes), length);
+    }
     return self;
 }
 
@@ -158,6 +173,7 @@ static VALUE array_store_bytes(VALUE self, VALUE values) {
     return self;
 }
 
+// The host reads in place, as in Cumo's `map`.
 static VALUE array_each_byte(VALUE self) {
     size_t bytes = unwrap(self)->bytes;
     unsigned char *pointer = (unsigned char *)for_reading(self);
@@ -166,12 +182,16 @@ static VALUE array_each_byte(VALUE self) {
     return self;
 }
 
+#ifndef NEWEST
+void read_by_driver(void *to, const char *from, size_t size) { check(cudaMemcpy(to, from, size, COPY_TO_HOST)); }
+#endif
+
 // Like Cumo's `any?`: only a small array is searched on the host, and the driver reads the answer.
 static VALUE array_search(VALUE self, VALUE on_host) {
     unsigned char *pointer = (unsigned char *)for_reading(self), byte;
     if (RTEST(on_host)) check(cudaDeviceSynchronize());
     check(cudaDeviceSynchronize());
-    check(cudaMemcpy(&byte, pointer, 1, COPY_DEFAULT));
+    read_by_driver(&byte, (char *)pointer, 1);
     return INT2FIX(byte);
 }
 
@@ -189,7 +209,7 @@ static VALUE new_result(const char *class, size_t size) {
 static VALUE array_list(VALUE self) {
     VALUE counted = new_result("Cumo::UInt64", 1);
     uint64_t count;
-    check(cudaMemcpy(&count, for_reading(counted), sizeof count, COPY_DEFAULT));
+    read_by_driver(&count, for_reading(counted), sizeof count);
     VALUE index = new_result("Cumo::DFloat", unwrap(self)->size);
     check(cudaDeviceSynchronize());
     return RB_GC_GUARD(counted), index;
@@ -205,21 +225,29 @@ static VALUE array_tally(VALUE self) {
     return rb_assoc_new(maximum, counts);
 }
 
-#ifdef NEWEST
-// `set`, from pinned memory and on a stream that need not be the current one. It does not wait.
-static VALUE array_set(VALUE self, VALUE pinned, VALUE stream) {
-    check(cudaMemcpyAsync(for_writing(self), (void *)NUM2SIZET(pinned), unwrap(self)->bytes, COPY_DEFAULT,
-                          (void *)NUM2SIZET(stream)));
+// Cumo's loops free their own buffer in an `ensure`. Its sort frees the others only on success.
+static VALUE take_scratch(VALUE self) {
+    char *scratch[SCRATCH_BLOCKS];
+    for (int index = 0; index < SCRATCH_BLOCKS; index++) scratch[index] = cumo_cuda_runtime_malloc(bytes_of(self));
+    for (int index = 0; index < SCRATCH_BLOCKS; index++) cumo_cuda_runtime_free(scratch[index]);
     return self;
 }
-#endif
+
+static VALUE free_buffer(VALUE buffer) { return cumo_cuda_runtime_free((char *)buffer), Qnil; }
+
+// It takes memory as Cumo's does, and sorts nothing.
+static VALUE array_sort(VALUE self) {
+    VALUE result = new_result("Cumo::UInt8", bytes_of(self));
+    return rb_ensure(take_scratch, result, free_buffer, (VALUE)cumo_cuda_runtime_malloc(INDEX_BYTES));
+}
 
 static VALUE array_to_binary(VALUE self) {
     char *pointer = for_reading(self);
-    check(cudaDeviceSynchronize());
 #ifdef NEWEST
-    VALUE bytes = read_staged(pointer, unwrap(self)->bytes);
+    VALUE bytes = rb_usascii_str_new(NULL, unwrap(self)->bytes);
+    read_by_driver(RSTRING_PTR(bytes), pointer, unwrap(self)->bytes);
 #else
+    check(cudaDeviceSynchronize());
     VALUE bytes = rb_usascii_str_new(pointer, unwrap(self)->bytes);
 #endif
     RB_GC_GUARD(self);
@@ -236,9 +264,10 @@ void init_arrays(VALUE cumo) {
     rb_define_private_method(class, "borrow", array_borrow, 1);
     rb_define_private_method(class, "store_bytes", array_store_bytes, 1);
     rb_define_private_method(class, "each_byte", array_each_byte, 0);
-#ifdef NEWEST
-    rb_define_method(class, "set", array_set, 2);
-#endif
+    rb_define_private_method(class, "defer", array_defer, 1);
+    rb_define_method(class, "sort", array_sort, 0);
+    rb_define_method(class, "sort_index", array_sort, 0);
+    rb_define_method(class, "median", array_sort, 0);
     rb_define_method(class, "search", array_search, 1);
     rb_define_method(class, "check_flag", array_check_flag, 1);
     rb_define_method(class, "list", array_list, 0);

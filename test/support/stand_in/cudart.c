@@ -12,6 +12,8 @@ int cuMemAllocManaged(void **pointer, size_t size, unsigned flags);
 int cuMemFree_v2(void *pointer);
 int cuMemGetInfo_v2(size_t *available, size_t *total);
 int cuMemsetD8Async(void *pointer, unsigned char value, size_t size, void *stream);
+int cuStreamCreate(void **stream, unsigned flags);
+int cuStreamDestroy_v2(void *stream);
 
 static __thread int chosen_device;
 
@@ -38,8 +40,6 @@ int cudaMemsetAsync(void *pointer, int value, size_t size, void *stream) {
     return bind() ?: cuMemsetD8Async(pointer, value, size, stream);
 }
 
-int cuDevicePrimaryCtxReset_v2(int device);
-int cudaDeviceReset(void) { return cuDevicePrimaryCtxReset_v2(chosen_device); }
 int cudaMemcpyAsync(void *to, const void *from, size_t size, int kind, void *stream) {
     return bind() ?: cuMemcpyAsync(to, from, size, stream);
 }
@@ -48,6 +48,11 @@ int cudaMemcpy(void *to, const void *from, size_t size, int kind) {
     return bind() ?: cuMemcpyAsync(to, from, size, NULL) ?: cuStreamSynchronize(NULL);
 }
 
+int cudaStreamCreateWithFlags(void **stream, unsigned flags) { return bind() ?: cuStreamCreate(stream, flags); }
+int cudaStreamSynchronize(void *stream) { return bind() ?: cuStreamSynchronize(stream); }
+int cudaStreamDestroy(void *stream) { return bind() ?: cuStreamDestroy_v2(stream); }
+int cudaHostAlloc(void **pointer, size_t size, unsigned flags) { return bind() ?: cuMemHostAlloc(pointer, size, flags); }
+int cudaFreeHost(void *pointer) { return bind() ?: cuMemFreeHost(pointer); }
 int cudaFree(void *pointer) { return bind() ?: cuMemFree_v2(pointer); }
 int cudaMemGetInfo(size_t *available, size_t *total) { return bind() ?: cuMemGetInfo_v2(available, total); }
 int cudaGetDeviceCount(int *count) { return cuDeviceGetCount(count); }

@@ -37,18 +37,10 @@ static VALUE get_context(VALUE self) {
     return SIZET2NUM((size_t)context);
 }
 
-// Calls `work` while nothing but this frame refers to what `make` gave.
-static VALUE on_the_stack(VALUE self, VALUE make, VALUE work) {
-    VALUE held = rb_funcall(make, rb_intern("call"), 0), result = rb_funcall(work, rb_intern("call"), 0);
-    RB_GC_GUARD(held);
-    return result;
-}
-
 void Init_cumo(void) {
     rb_ext_ractor_safe(true);
-    const char *version = getenv("STAND_IN_CUMO_VERSION") ?: IS_NEWEST ? "0.16.1" : "0.5.9";
     VALUE cumo = rb_define_module("Cumo");
-    rb_define_const(cumo, "VERSION", rb_str_new_cstr(version));
+    if (!IS_NEWEST) rb_define_const(cumo, "VERSION", rb_str_new_cstr("0.5.9"));
     init_arrays(cumo);
 
     VALUE cuda = rb_define_module_under(cumo, "CUDA");
@@ -60,12 +52,7 @@ void Init_cumo(void) {
     else cuCtxCreate_v2(&context, 0, 0);
 
     VALUE stand_in = rb_define_module_under(cumo, "StandIn");
-    init_own_pool(cuda, stand_in, version);
-    rb_define_singleton_method(stand_in, "on_the_stack", on_the_stack, 2);
-    init_streams(stand_in);
-#ifdef NEWEST
-    init_newest(stand_in);
-#endif
+    init_own_pool(cuda, stand_in);
 
     VALUE runtime = rb_define_module_under(cuda, "Runtime");
     runtime_error = rb_define_class_under(cuda, "RuntimeError", rb_eStandardError);
@@ -73,4 +60,8 @@ void Init_cumo(void) {
     rb_define_singleton_method(runtime, "cudaGetDeviceCount", get_device_count, 0);
     rb_define_singleton_method(runtime, "cudaSetDevice", set_device, 1);
     rb_define_singleton_method(runtime, "cudaDeviceSynchronize", device_synchronize, 0);
+#ifdef NEWEST
+    init_streams(runtime);
+    init_newest(stand_in);
+#endif
 }

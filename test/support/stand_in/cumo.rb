@@ -4,20 +4,24 @@ require_relative "cumo.so"
 
 # The stand-in's arrays have one dimension and do their arithmetic on the host. What they share
 # with Cumo's is spelled the same. Their own are #address, #fill_bytes (queued on the current
-# stream), #allocate_unreported, #index_view, #search, #check_flag, #list, #tally and the newest's
-# #set(address, stream), and so is Cumo::StandIn:
+# stream), #allocate_unreported, #index_view, #search, #check_flag, #list and #tally, and so is Cumo::StandIn:
 #
 #   own_pool_enabled?, own_used_bytes, own_free_bytes   the pool that the gem displaces
-#   on_the_stack(make, work)                            holds an object as a stale stack slot would
-#   stream=                                             with `streams: true`, and in the newest flavour
-#   keep_plan(bytes), plan?                             with `streams: true`
-#   lose_stream                                         newest: the thread's stream was destroyed elsewhere
 #   solve                                               newest: takes cuSOLVER's lasting blocks
 module Cumo
+  unless const_defined?(:VERSION)
+    VERSION = "0.14.1"
+    require_relative "newest"
+  end
+
   class NArray
     def self.from_binary(bytes) = new(bytes.bytesize / self::ELEMENT_BYTE_SIZE).allocate.store_binary(bytes)
-    def self.cast(values) = from_binary(values.pack("#{self::DIRECTIVE}*"))
     def self.zeros(size) = new(size).allocate.fill_bytes(0)
+
+    def self.cast(values)
+      bytes = Array(values).pack("#{self::DIRECTIVE}*")
+      values.is_a?(Array) ? from_binary(bytes) : new(1).send(:defer, bytes)
+    end
 
     def initialize(size) = measure(size, size * self.class::ELEMENT_BYTE_SIZE)
     def initialize_copy(other) = measure(other.size, other.byte_size).store(other)
@@ -28,9 +32,14 @@ module Cumo
     # Like a flattened transpose, it owns eight bytes an element.
     def index_view = view.send(:own_indices)
     def marshal_dump = to_binary
-    def marshal_load(data) = measure(data.bytesize / self.class::ELEMENT_BYTE_SIZE, data.bytesize).send(:borrow, data)
     # For UInt8 alone, as is #store of an Array.
     def each(&) = each_byte(&)
+
+    # Only Cumo 0.5.9 borrows the String.
+    def marshal_load(data)
+      measure(data.bytesize / self.class::ELEMENT_BYTE_SIZE, data.bytesize)
+      VERSION == "0.5.9" ? borrow(data) : store_binary(data)
+    end
 
     # A view of a Range of the elements, or of one.
     def [](index)
@@ -62,11 +71,12 @@ module Cumo
   end
 
   # The newest's two-byte floats are whole numbers here, and a bit takes a byte.
-  halves = VERSION.start_with?("0.16") ? { HFloat: ["s", 2], BFloat: ["s", 2] } : {}
+  halves = VERSION == "0.5.9" ? {} : { HFloat: ["s", 2], BFloat: ["s", 2] }
   types = { Bit: ["C", 1], UInt8: ["C", 1], UInt64: ["Q", 8], SFloat: ["f", 4], DFloat: ["d", 8], **halves }
   types.each do |name, (directive, bytes)|
     type = const_set(name, Class.new(NArray))
     type.define_method(:allocate, NArray.instance_method(:allocate)) # each of Cumo's classes has its own
+    type.define_method(:inspect, NArray.instance_method(:inspect))
     type.const_set(:DIRECTIVE, directive.freeze)
     type.const_set(:ELEMENT_BYTE_SIZE, bytes)
   end

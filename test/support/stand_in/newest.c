@@ -1,44 +1,55 @@
-// What only the newest Cumo has: reads through pinned memory, and cuSOLVER's lasting blocks.
+// What each native thread of the newest Cumo keeps until it ends: a staging buffer, and cuSOLVER's blocks.
 #include "stand_in.h"
 
-enum { STATUS_BYTES = 4, WORKSPACE_BYTES = 32 << 20 };
+#include <pthread.h>
 
-void *cumo_cuda_runtime_stage_alloc(size_t size) {
-    void *pinned;
-    check(cuMemHostAlloc(&pinned, size, 0));
-    return pinned;
+enum { STATUS_BYTES = 4, WORKSPACE_BYTES = 32 << 20, STAGE_BYTES = 64 << 10 };
+
+typedef struct {
+    void *stage;
+    char *status, *workspace;
+} belongings;
+
+static pthread_key_t key;
+
+// It runs without the GVL.
+static void drop_belongings(void *data) {
+    belongings *own = data;
+    if (own->stage) cudaFreeHost(own->stage);
+    if (own->status) cumo_cuda_runtime_free_no_raise(own->status);
+    if (own->workspace) cumo_cuda_runtime_free_no_raise(own->workspace);
+    free(own);
 }
 
-VALUE read_staged(const char *pointer, size_t size) {
-    VALUE bytes = rb_usascii_str_new(NULL, size);
-    if (!size) return bytes;
-    void *stream = current_stream(), *pinned = cumo_cuda_runtime_stage_alloc(size);
-    int status = cuMemcpyAsync(pinned, pointer, size, stream) ?: cuStreamSynchronize(stream);
-    if (!status) memcpy(RSTRING_PTR(bytes), pinned, size);
-    cuMemFreeHost(pinned);
-    check(status);
-    return bytes;
+static belongings *own(void) {
+    if (!pthread_getspecific(key)) pthread_setspecific(key, calloc(1, sizeof(belongings)));
+    return pthread_getspecific(key);
 }
 
-static void drop_blocks(void *data) {
-    char **blocks = data;
-    for (int index = 0; index < 2; index++)
-        if (blocks[index]) cumo_cuda_runtime_free_no_raise(blocks[index]);
-    xfree(blocks);
+void *cumo_cuda_runtime_stage_alloc(void) {
+    if (!own()->stage) check(cudaHostAlloc(&own()->stage, STAGE_BYTES, 0));
+    return own()->stage;
 }
 
-static const rb_data_type_t blocks_type = {.wrap_struct_name = "Cumo solver", .function = {.dfree = drop_blocks}};
+// On a stream of the program's, it first waits for the whole device.
+void read_by_driver(void *to, const char *from, size_t size) {
+    void *stream = cumo_cuda_stream(), *stage = cumo_cuda_runtime_stage_alloc();
+    if (stream) check(cudaDeviceSynchronize());
+    for (size_t done = 0; done < size; done += STAGE_BYTES) {
+        size_t piece = size - done < STAGE_BYTES ? size - done : STAGE_BYTES;
+        check(cudaMemcpyAsync(stage, from + done, piece, COPY_TO_HOST, stream) ?: cudaStreamSynchronize(stream));
+        memcpy((char *)to + done, stage, piece);
+    }
+}
 
-// Each thread takes both blocks at its first use, and keeps them for as long as it exists.
 static VALUE solve(VALUE self) {
-    ID name = rb_intern("stand_in_solver");
-    if (NIL_P(rb_attr_get(rb_thread_current(), name)))
-        rb_ivar_set(rb_thread_current(), name, TypedData_Wrap_Struct(0, &blocks_type, ZALLOC_N(char *, 2)));
-    char **blocks = RTYPEDDATA_DATA(rb_attr_get(rb_thread_current(), name));
-    if (!blocks[0]) blocks[0] = cumo_cuda_runtime_malloc(STATUS_BYTES);
-    if (!blocks[1]) blocks[1] = cumo_cuda_runtime_malloc(WORKSPACE_BYTES);
-    check(cudaMemsetAsync(blocks[0], 0, STATUS_BYTES, current_stream()));
+    if (!own()->status) own()->status = cumo_cuda_runtime_malloc(STATUS_BYTES);
+    if (!own()->workspace) own()->workspace = cumo_cuda_runtime_malloc(WORKSPACE_BYTES);
+    check(cudaMemsetAsync(own()->status, 0, STATUS_BYTES, cumo_cuda_stream()));
     return Qnil;
 }
 
-void init_newest(VALUE stand_in) { rb_define_singleton_method(stand_in, "solve", solve, 0); }
+void init_newest(VALUE stand_in) {
+    pthread_key_create(&key, drop_belongings);
+    rb_define_singleton_method(stand_in, "solve", solve, 0);
+}

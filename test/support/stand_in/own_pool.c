@@ -12,7 +12,7 @@ typedef struct block {
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static block *blocks;
-static bool enabled, frees_by_switch;
+static bool enabled;
 static VALUE out_of_memory;
 
 static int take(size_t size, char **pointer) {
@@ -36,13 +36,12 @@ static int take(size_t size, char **pointer) {
 }
 
 static int give_back(char *pointer) {
-    if (frees_by_switch && !enabled) return cudaFree(pointer);
     pthread_mutex_lock(&lock);
     block *found = blocks;
     while (found && found->pointer != pointer) found = found->next;
     if (found) found->used = false;
     pthread_mutex_unlock(&lock);
-    return found || frees_by_switch ? 0 : cudaFree(pointer);
+    return found ? 0 : cudaFree(pointer);
 }
 
 static void report(int status) {
@@ -113,13 +112,7 @@ static VALUE free_all_blocks(int argc, VALUE *argv, VALUE self) {
     return Qnil;
 }
 
-static bool is_before_0_5_6(const char *version) {
-    int major = 0, minor = 0, patch = 0;
-    sscanf(version, "%d.%d.%d", &major, &minor, &patch);
-    return major == 0 && (minor < 5 || (minor == 5 && patch < 6));
-}
-
-void init_own_pool(VALUE cuda, VALUE stand_in, const char *version) {
+void init_own_pool(VALUE cuda, VALUE stand_in) {
     VALUE pool = rb_define_module_under(cuda, "MemoryPool");
     out_of_memory = rb_define_class_under(cuda, "OutOfMemoryError", rb_eStandardError);
     rb_define_singleton_method(pool, "enable", enable, 0);
@@ -136,7 +129,6 @@ void init_own_pool(VALUE cuda, VALUE stand_in, const char *version) {
     rb_define_singleton_method(stand_in, "own_free_bytes", free_bytes, 0);
 
     // The switch is set last, which undoes a `disable` made while the methods were being defined.
-    frees_by_switch = is_before_0_5_6(version);
     const char *setting = getenv("CUMO_MEMORY_POOL") ?: "ON";
     enabled = strcmp(setting, "OFF") && strcmp(setting, "0") && strcmp(setting, "NO");
     if (IS_NEWEST && !(strcasecmp(setting, "off") && strcasecmp(setting, "false"))) enabled = false;

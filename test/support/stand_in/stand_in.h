@@ -5,12 +5,13 @@
 
 #include "cudart.h"
 
-// It plays Cumo 0.5.9 unless it is built as the newest Cumo, which also has streams.
+// It plays Cumo 0.5.9 unless it is built as the newest Cumo that has run on a card, 0.14.1.
 #ifdef NEWEST
-#define WITH_STREAMS
 enum { IS_NEWEST = true };
+void *cumo_cuda_stream(void);
 #else
 enum { IS_NEWEST = false };
+#define cumo_cuda_stream() NULL
 #endif
 
 // Exported and called from another file, so that a default link reaches them through import slots.
@@ -21,10 +22,12 @@ bool cumo_cuda_runtime_error_flag_get(int *flag);
 
 #pragma GCC visibility push(hidden)
 void check(int status);
-void *current_stream(void);
-VALUE read_staged(const char *pointer, size_t size);
+char *for_reading(VALUE array);
+char *for_writing(VALUE array);
+size_t bytes_of(VALUE array);
+void read_by_driver(void *to, const char *from, size_t size);
 void init_arrays(VALUE cumo);
-void init_streams(VALUE stand_in);
+void init_streams(VALUE runtime);
 void init_newest(VALUE stand_in);
-void init_own_pool(VALUE cuda, VALUE stand_in, const char *version);
+void init_own_pool(VALUE cuda, VALUE stand_in);
 #pragma GCC visibility pop

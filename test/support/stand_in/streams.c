@@ -1,65 +1,85 @@
-// The current stream and the FFT plans of a Cumo that has them.
+// Streams, events, page-locked memory and kernel launches, as the newest Cumo's Runtime and Driver have them.
 #include "stand_in.h"
 
-#ifndef WITH_STREAMS
-void *current_stream(void) { return NULL; }
-void init_streams(VALUE stand_in) {}
-#else
+#define HANDLE(value) ((void *)NUM2SIZET(value))
+#define NUMBER(handle) SIZET2NUM((size_t)(handle))
 
-#ifdef NEWEST
-// It belongs to the Ruby thread, and is a box that holds the handle, or nil once that is destroyed.
-void *current_stream(void) {
-    VALUE box = rb_attr_get(rb_thread_current(), rb_intern("stand_in_stream"));
-    if (NIL_P(box)) return NULL;
-    if (NIL_P(rb_ary_entry(box, 0))) rb_raise(rb_eArgError, "the current stream has been destroyed");
-    return (void *)NUM2SIZET(rb_ary_entry(box, 0));
+// It belongs to the Ruby thread, and asking for it never raises.
+void *cumo_cuda_stream(void) {
+    VALUE handle = rb_attr_get(rb_thread_current(), rb_intern("stand_in_stream"));
+    return NIL_P(handle) ? NULL : HANDLE(handle);
 }
 
+static VALUE get_stream(VALUE self) { return NUMBER(cumo_cuda_stream()); }
 static VALUE set_stream(VALUE self, VALUE handle) {
-    rb_ivar_set(rb_thread_current(), rb_intern("stand_in_stream"), rb_ary_new_from_args(1, handle));
-    return handle;
+    return rb_ivar_set(rb_thread_current(), rb_intern("stand_in_stream"), handle);
 }
 
-static VALUE lose_stream(VALUE self) { return set_stream(self, Qnil); }
-#else
-static __thread void *stream;
+#define ON_HANDLE(name) \
+    static VALUE rb_##name(VALUE self, VALUE handle) { return check(name(HANDLE(handle))), Qnil; }
+ON_HANDLE(cudaStreamSynchronize)
+ON_HANDLE(cudaStreamDestroy)
+ON_HANDLE(cudaFreeHost)
 
-void *current_stream(void) { return stream; }
-
-static VALUE set_stream(VALUE self, VALUE handle) {
-    stream = (void *)NUM2SIZET(handle);
-    return handle;
-}
-#endif
-
-void *cumo_cuda_stream(void) { return current_stream(); }
-
-// The newest Cumo's plans hold no pool memory.
-#ifndef NEWEST
-static char *plan;
-
-void cumo_cuda_cufft_drop_plans(void) {
-    char *dropped = plan;
-    plan = NULL;
-    if (dropped) cumo_cuda_runtime_free_no_raise(dropped);
+static VALUE create_stream(VALUE self, VALUE flags) {
+    void *stream;
+    check(cudaStreamCreateWithFlags(&stream, NUM2UINT(flags)));
+    return NUMBER(stream);
 }
 
-static VALUE keep_plan(VALUE self, VALUE size) {
-    cumo_cuda_cufft_drop_plans();
-    plan = cumo_cuda_runtime_malloc(NUM2SIZET(size));
+// Orders `later` after what `earlier` has queued.
+static VALUE order(VALUE self, VALUE earlier, VALUE later) {
+    void *event;
+    check(cuEventCreate(&event, NO_TIMING));
+    check(cuEventRecord(event, HANDLE(earlier)) ?: cuStreamWaitEvent(HANDLE(later), event, 0) ?: cuEventDestroy_v2(event));
     return Qnil;
 }
 
-static VALUE has_plan(VALUE self) { return plan ? Qtrue : Qfalse; }
-#endif
-
-void init_streams(VALUE stand_in) {
-    rb_define_singleton_method(stand_in, "stream=", set_stream, 1);
-#ifdef NEWEST
-    rb_define_singleton_method(stand_in, "lose_stream", lose_stream, 0);
-#else
-    rb_define_singleton_method(stand_in, "keep_plan", keep_plan, 1);
-    rb_define_singleton_method(stand_in, "plan?", has_plan, 0);
-#endif
+// Ruby is not told of these bytes.
+static VALUE host_alloc(VALUE self, VALUE size) {
+    void *pinned;
+    check(cudaHostAlloc(&pinned, NUM2SIZET(size), 0));
+    return NUMBER(pinned);
 }
-#endif
+
+static VALUE pinned_read(VALUE self, VALUE pinned, VALUE size) { return rb_str_new(HANDLE(pinned), NUM2LONG(size)); }
+static VALUE pinned_write(VALUE self, VALUE pinned, VALUE bytes) {
+    memcpy(HANDLE(pinned), RSTRING_PTR(bytes), RSTRING_LEN(bytes));
+    return Qnil;
+}
+
+static VALUE copy_in(VALUE self, VALUE pinned, VALUE array, VALUE stream) {
+    check(cudaMemcpyAsync(for_writing(array), HANDLE(pinned), bytes_of(array), COPY_TO_CARD, HANDLE(stream)));
+    return Qnil;
+}
+
+static VALUE copy_out(VALUE self, VALUE pinned, VALUE array, VALUE stream) {
+    check(cudaMemcpyAsync(HANDLE(pinned), for_reading(array), bytes_of(array), COPY_TO_HOST, HANDLE(stream)));
+    return Qnil;
+}
+
+// The fake driver's kernel that copies. It keeps neither operand.
+static VALUE launch_copy(VALUE self, VALUE to, VALUE from, VALUE stream) {
+    void *module, *function, *operands[] = {for_writing(to), for_reading(from)};
+    size_t bytes = bytes_of(from), delay = 0;
+    void *parameters[] = {&operands[0], &operands[1], &bytes, &delay};
+    check(cuModuleLoadData(&module, "") ?: cuModuleGetFunction(&function, module, "slow_copy"));
+    check(cuLaunchKernel(function, 1, 1, 1, 1, 1, 1, 0, HANDLE(stream), parameters, NULL));
+    return Qnil;
+}
+
+void init_streams(VALUE runtime) {
+    rb_define_singleton_method(runtime, "current_stream", get_stream, 0);
+    rb_define_singleton_method(runtime, "current_stream=", set_stream, 1);
+    rb_define_singleton_method(runtime, "cudaStreamCreateWithFlags", create_stream, 1);
+    rb_define_singleton_method(runtime, "cudaStreamSynchronize", rb_cudaStreamSynchronize, 1);
+    rb_define_singleton_method(runtime, "cudaStreamDestroy", rb_cudaStreamDestroy, 1);
+    rb_define_singleton_method(runtime, "cudaHostAlloc", host_alloc, 1);
+    rb_define_singleton_method(runtime, "cudaFreeHost", rb_cudaFreeHost, 1);
+    rb_define_singleton_method(runtime, "order", order, 2);
+    rb_define_singleton_method(runtime, "pinned_read", pinned_read, 2);
+    rb_define_singleton_method(runtime, "pinned_write", pinned_write, 2);
+    rb_define_singleton_method(runtime, "copy_in", copy_in, 3);
+    rb_define_singleton_method(runtime, "copy_out", copy_out, 3);
+    rb_define_singleton_method(runtime, "launch_copy", launch_copy, 3);
+}
