@@ -3,11 +3,7 @@
 module CumoPool
   # Takes over from Cumo's own pool, whichever of the two is loaded first.
   module Attachment
-    # Before this version, Cumo frees by the state of its switch, not by who allocated.
-    FREES_BY_OWNER = [0, 5, 6].freeze
-
-    # The values of CUMO_MEMORY_POOL that turn Cumo's own pool off. From this version it takes more of them.
-    IGNORES_CASE = [0, 10].freeze
+    # The values of CUMO_MEMORY_POOL that turn Cumo's own pool off. A Cumo with streams takes more of them.
     OLD_OFF = /\A(OFF|0|NO)\z/
     NEW_OFF = /\A(off|0|no|false)\z/i
 
@@ -32,7 +28,9 @@ module CumoPool
       def start
         return attach if cumo_loaded?
 
-        watch(:class) { |event| CUMO_MODULE.match?(MODULE_NAME.bind_call(event.self)) }
+        @watch = TracePoint.new(:class) do |event|
+          attach(just_loaded: true) if CUMO_MODULE.match?(MODULE_NAME.bind_call(event.self)) && cumo_loaded?
+        end.tap(&:enable)
         @errors = TracePoint.new(:raise) { explain(_1.raised_exception) }.tap(&:enable)
       end
 
@@ -41,10 +39,15 @@ module CumoPool
         @attached == true
       end
 
-      # Cumo's library is defining its methods. A loader other than Cumo's may open no module afterwards.
-      # Watching for its return costs Ruby its call caches, so only then.
+      # Cumo's library is defining its pool. A loader other than Cumo's may open no module afterwards, so attach as
+      # the library goes on to its next one.
       def expect_cumo
-        watch(:c_return) { true } unless @tried || caller_locations.any? { _1.path&.end_with?("/cumo.rb") }
+        return if @tried || caller_locations.any? { _1.path&.end_with?("/cumo.rb") }
+
+        attaching = -> { attach(just_loaded: true) }
+        Cumo::CUDA.const_set(:Runtime, Module.new).define_singleton_method(:singleton_method_added) do |name|
+          attaching.call unless name == :singleton_method_added
+        end
       end
 
       private
@@ -58,21 +61,12 @@ module CumoPool
         error.extend(ForkedChild) unless error.frozen?
       end
 
-      def watch(kind, &wanted)
-        @watch&.disable
-        @watch = TracePoint.new(kind) { |event| attach(just_loaded: true) if wanted.call(event) && cumo_loaded? }
-        @watch.enable
-      end
-
       # Ruby lists a library once its Init function has returned. Naming Cumo any sooner could autoload it.
       def cumo_loaded?
         return false unless Object.const_defined?(:Cumo) && $LOADED_FEATURES.any? { _1.end_with?("/cumo.so") }
 
         defined?(Cumo::CUDA::MemoryPool) && pool.singleton_methods(false).any?
       end
-
-      def cumo_version = Cumo.const_defined?(:VERSION, false) ? Cumo.const_get(:VERSION) : "0"
-      def cumo_before?(version) = (cumo_version.split(".").map(&:to_i) <=> version) == -1
 
       def attach(just_loaded: false)
         return if @tried
@@ -82,16 +76,10 @@ module CumoPool
           @tried = true
           [@watch, @errors].each { _1&.disable }
           CumoNamespace.declare
-          @failure = (live_blocks_problem || take_over(just_loaded)).freeze
+          @failure = take_over(just_loaded).freeze
           @attached = @failure.nil?
         end
         warn "cumo_pool: Cumo stays on its own pool, because #{@failure}" if @failure
-      end
-
-      def live_blocks_problem
-        return unless cumo_before?(FREES_BY_OWNER) && pool.used_bytes.positive?
-
-        "Cumo #{cumo_version} cannot hand over arrays that already exist; require cumo_pool before making any"
       end
 
       def take_over(just_loaded)
@@ -106,7 +94,10 @@ module CumoPool
         nil
       end
 
-      def on_by_default? = !(cumo_before?(IGNORES_CASE) ? OLD_OFF : NEW_OFF).match?(ENV.fetch("CUMO_MEMORY_POOL", "").b)
+      def on_by_default?
+        off = Cumo::CUDA::Runtime.respond_to?(:current_stream) ? NEW_OFF : OLD_OFF
+        !off.match?(ENV.fetch("CUMO_MEMORY_POOL", "").b)
+      end
 
       def uncover_methods
         methods = pool.singleton_class

@@ -24,4 +24,14 @@ module CumoPool
       trace.disable
     end.enable(target: Ractor.method(:new))
   end
+
+  # Nor does it tell whether the program forbids major collections.
+  if GC.respond_to?(:config)
+    Native.allow_majors(GC.config[:rgengc_allow_full_mark] != false)
+    TracePoint.new(:return) do |trace|
+      Native.allow_majors(trace.return_value[:rgengc_allow_full_mark] != false) if trace.return_value
+    end.enable(target: GC.method(:config))
+  end
+
+  Native.claim_signal { |signal| Signal.trap(signal) { Native.look_for_dead_data } } if Ractor.current == Ractor.main
 end

@@ -2,9 +2,8 @@
 
 use super::{AllocationError, Caller, Origin};
 use crate::ruby::process;
-use crate::vm::stacks;
-use crate::{cumo, observe};
-use cumo_pool_core::base::{Cause, Kind, Neighbour, OutOfMemory, Refusal, StreamHandle};
+use crate::observe;
+use cumo_pool_core::base::{Kind, Neighbour, OutOfMemory, Refusal, StreamHandle};
 use cumo_pool_core::pool::Pool;
 use cumo_pool_core::runtime::Runtime;
 use std::sync::Arc;
@@ -16,16 +15,9 @@ enum Account {
     Device(u32),
 }
 
-pub fn exhausted(caller: Caller, mut details: OutOfMemory, origin: Origin) -> AllocationError {
+pub fn exhausted(_: Caller, mut details: OutOfMemory, origin: Origin) -> AllocationError {
     if let Some(runtime) = process::started().filter(|_| details.refusal != Refusal::PoolLimit) {
         details.neighbours = neighbours(runtime, &details, origin).unwrap_or_default();
-    }
-    if let Some(ruby) = caller.ruby().filter(|_| details.cause() == Cause::LiveData) {
-        stacks::each_held_only_by_stack(&ruby, |object| {
-            let holds_blocks =
-                object.native().is_some_and(|(of, _)| cumo::is_array(of) || of.name() == b"CumoPool::Buffer");
-            details.held_by_stack += if holds_blocks { object.size() } else { 0 };
-        });
     }
     observe::failed(&details);
     let pool_is_off = origin == Origin::Default && !process::settings().is_enabled();

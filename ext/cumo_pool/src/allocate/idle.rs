@@ -3,14 +3,14 @@
 //! A sweep makes no call that waits for the card: the segments that it picks are put off. Between sweeps the thread
 //! polls until their context has caught up, and then frees them one at a time, under no pool's lock.
 //!
-//! It also ticks the gauge, because the pacer looks for dead data by the clock and the warm path reads none.
+//! It also has Ruby look for dead data now and then.
 
+use crate::gc::dead_data;
 use crate::ruby::process;
 use cumo_pool_core::allocator::Effort;
 use cumo_pool_core::base::fork::PerProcess;
 use cumo_pool_core::base::sync::Mutex;
 use cumo_pool_core::driver::without_waiting;
-use cumo_pool_core::pacer::MAJOR_INTERVAL;
 use cumo_pool_core::pool::{IDLE_CHECKS, IDLE_KEPT};
 use cumo_pool_core::runtime::Runtime;
 use cumo_pool_core::source::Progress;
@@ -43,13 +43,13 @@ impl Sweeper {
     fn run(&self, runtime: &Runtime, interval: Duration) -> Option<()> {
         let mut ticked = Instant::now();
         let mut rest = |mut left: Duration| {
-            let period = MAJOR_INTERVAL / IDLE_CHECKS;
+            let period = dead_data::INTERVAL;
             while !left.is_zero() {
                 let nap = left.min(period.saturating_sub(ticked.elapsed()));
                 sleep(nap);
                 left -= nap;
                 if ticked.elapsed() >= period {
-                    runtime.gauge.tick();
+                    self.step(|| dead_data::ask(runtime));
                     ticked = Instant::now();
                 }
             }
@@ -100,12 +100,6 @@ pub fn watch(runtime: &'static Runtime) {
         _ = std::thread::Builder::new().name("cumo_pool idle".into()).spawn(run);
         libc::pthread_sigmask(libc::SIG_SETMASK, &usual, std::ptr::null_mut());
     }
-}
-
-/// Runs `work` while the thread makes no driver call.
-pub fn paused<T>(work: impl FnOnce() -> T) -> T {
-    let _no_step = SWEEPER.get_or_init(Sweeper::default).stepping.lock();
-    work()
 }
 
 extern "C" fn stop() {

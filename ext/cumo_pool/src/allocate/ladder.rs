@@ -4,7 +4,7 @@ use super::caller::Access;
 use super::{AllocationError, Caller, Origin, diagnosis};
 use crate::ruby::process;
 use crate::vm::{collect, statistics};
-use crate::{cumo, gc};
+use crate::gc;
 use cumo_pool_core::allocator::{Effort, Step};
 use cumo_pool_core::base::{Error as CoreError, OutOfMemory, Refusal, Result as CoreResult};
 use cumo_pool_core::pacer::Collection;
@@ -149,7 +149,6 @@ impl<T> Climb<'_, T> {
     }
 
     fn collect_fully(&self, ruby: &Ruby, effort: Effort) -> Ending<T> {
-        cumo::drop_caches(ruby)?;
         let shared = self.could_fit() && has_other_threads(ruby)?;
         let (mut naps, deadline) = (if shared { FINALIZER_NAPS } else { 0 }, Instant::now() + LONGEST_WAIT);
         for _ in 0..if shared { SHARED_ROUNDS } else { 1 } {

@@ -20,6 +20,8 @@ pub struct Choice(Weak<OpenChoice>);
 
 struct OpenChoice(Shared);
 
+impl vm::Held for Arc<OpenChoice> {}
+
 impl Drop for OpenChoice {
     fn drop(&mut self) {
         OPEN_CHOICES.fetch_sub(1, Relaxed);

@@ -1,8 +1,8 @@
 //! The functions that Cumo calls in place of its three imports.
 
-use super::placement;
+use super::{placement, scopes};
 use crate::allocate::{self, Caller, Origin, route};
-use crate::ruby::error::OrRaise;
+use crate::ruby::error::{self, OrRaise};
 use crate::ruby::process;
 use crate::{cumo, gc, observe};
 use cumo_pool_core::allocator::Request;
@@ -27,9 +27,9 @@ fn allocate_array(ruby: &Ruby, request: Request) -> Result<u64, Error> {
 pub unsafe extern "C" fn allocate(pointer: *mut u64, size: usize, _flags: c_uint) -> c_uint {
     // SAFETY: Cumo allocates with the GVL, because it raises from here too.
     let ruby = unsafe { Ruby::get_unchecked() };
-    // SAFETY: it may raise for a stream that was destroyed, so it comes before this frame owns anything.
-    let stream = unsafe { cumo::stream() };
-    let mut request = Request::new(size as u64, Owner::Cumo).on(StreamHandle(stream));
+    // SAFETY: this frame owns nothing yet.
+    unsafe { scopes::allocating(&ruby, size) };
+    let mut request = Request::new(size as u64, Owner::Cumo).on(StreamHandle(cumo::stream(&ruby)));
     let origin = placement::choose(&ruby, &mut request);
     let address = match catch_unwind(AssertUnwindSafe(|| allocate::warm_array(&ruby, &request))).map_err(drop) {
         // SAFETY: this frame owns nothing.
@@ -51,7 +51,7 @@ pub unsafe extern "C" fn allocate(pointer: *mut u64, size: usize, _flags: c_uint
 unsafe fn allocate_slowly(ruby: &Ruby, request: Request) -> Option<u64> {
     let allocated = catch_unwind(AssertUnwindSafe(|| allocate_array(ruby, request))).ok()?;
     // SAFETY: no lock is held, and nothing in this frame is left to drop.
-    Some(allocated.unwrap_or_else(|error| unsafe { magnus::rb_sys::resume_error(error) }))
+    Some(allocated.unwrap_or_else(|error| unsafe { error::raise(ruby, error) }))
 }
 
 /// `cudaFree`. Cumo reports a failure, or raises it. Its static destructors call this

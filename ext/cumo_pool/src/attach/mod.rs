@@ -4,18 +4,18 @@
 //! and reports the bytes through `rb_gc_adjust_memory_usage`. Those three are imports in
 //! every way of linking it, so their slots are rebound, in Cumo's library alone.
 
-mod arrays;
-mod contexts;
 mod hooks;
+mod pinned;
 mod placement;
+mod scopes;
 mod transfers;
+mod waits;
 
 use crate::cumo;
 use crate::ruby::process;
 use cumo_pool_core::source::Backend;
 use magnus::prelude::*;
 use magnus::{Error, RModule, Ruby, function};
-use std::sync::atomic::Ordering::Relaxed;
 
 /// Returns why not, if the slots could not be rebound; they are then as they were.
 fn rebind(ruby: &Ruby) -> Option<String> {
@@ -42,16 +42,14 @@ fn try_rebind(ruby: &Ruby) -> Result<(), String> {
     // SAFETY: each hook has the signature of the import that it replaces.
     unsafe { library.rebind(&changes) }
         .map_err(|error| format!("the import table of {} cannot be changed: {error}", library.path()))?;
-    contexts::install(&library);
-    cumo.is_attached.store(true, Relaxed);
-    transfers::install(&library, cumo.stages_reads);
-    if !cumo.stages_reads {
-        placement::install(ruby, &library);
-    }
+    // A hook that cannot be installed costs only its own feature.
+    transfers::install(&library);
+    pinned::install(&library);
+    waits::install_waits(&library).and(waits::install_named_streams(&library)).and_then(|()| placement::install(ruby, &library));
     Ok(())
 }
 
 pub fn init(native: RModule) -> Result<(), Error> {
-    arrays::init(&Ruby::get_with(native), native)?;
+    scopes::init(native)?;
     native.define_singleton_method("rebind", function!(rebind, 0))
 }

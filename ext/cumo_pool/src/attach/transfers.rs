@@ -15,10 +15,8 @@ use cumo_pool_core::buffer::{Place, StreamRef};
 use std::ffi::{c_char, c_long, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-/// A hook that cannot be installed only leaves the copies as they were.
-pub fn install(library: &Library, stages_reads: bool) {
-    let mut hooks = vec![("memcpy", copy as *const ())];
-    hooks.extend((!stages_reads).then_some(("rb_usascii_str_new", new_string as *const ())));
+pub fn install(library: &Library) {
+    let hooks = [("memcpy", copy as *const ()), ("rb_usascii_str_new", new_string as *const ())];
     // SAFETY: each hook has the signature of the import that it replaces.
     _ = unsafe { library.rebind(&hooks) };
 }
@@ -55,13 +53,16 @@ unsafe extern "C" fn copy(to: *mut c_void, from: *const c_void, length: usize) -
 unsafe extern "C" fn new_string(from: *const c_char, length: c_long) -> rb_sys::VALUE {
     // SAFETY: the GVL is held, `from` has `length` bytes, and a null pointer asks for a String of unset bytes.
     unsafe {
-        let Some(block) = (length as u64 > GRAIN).then(|| block_on_card(from as u64, length as u64)).flatten() else {
+        let block = (length as u64 > GRAIN).then(|| block_on_card(from as u64, length as u64)).flatten();
+        if block.is_none() && !from.is_null() {
             return rb_sys::rb_usascii_str_new(from, length);
-        };
-        placement::read_by_driver(block.address, length as u64);
+        }
         let string = rb_sys::rb_usascii_str_new(std::ptr::null(), length);
         let to = rb_sys::RSTRING_PTR(string).cast_mut();
         map_pages(to.cast(), length as usize);
+        // A Cumo that stages its reads fills the String itself.
+        let Some(block) = block else { return string };
+        placement::read_by_driver(block.address, length as u64);
         if !through_driver(&block, from as u64, |place| {
             place.read(std::slice::from_raw_parts_mut(to.cast(), length as usize))
         }) {

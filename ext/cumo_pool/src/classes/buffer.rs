@@ -8,6 +8,7 @@ use super::stream;
 use crate::allocate::{self, Caller, Origin, route};
 use crate::ruby::error::{self, OrRaise};
 use crate::ruby::{argument, gvl, process};
+use crate::vm::objects;
 use crate::{gc, observe, scope};
 use cumo_pool_core::allocator::Request;
 use cumo_pool_core::base::{Owner, Result as CoreResult};
@@ -17,7 +18,7 @@ use magnus::prelude::*;
 use magnus::rb_sys::{AsRawValue, FromRawValue, protect};
 use magnus::typed_data::Obj;
 use magnus::{Error, RModule, RString, Ruby, Symbol, Value, function, method};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::OnceLock;
 
 #[derive(magnus::TypedData)]
 #[magnus(class = "CumoPool::Buffer", free_immediately, frozen_shareable, size)]
@@ -25,7 +26,8 @@ pub struct RubyBuffer {
     inner: Buffer,
     pitch: Option<u64>,
     origin: Origin,
-    freed_by_scope: AtomicBool,
+    /// The line of the scope that freed it.
+    freed_at: OnceLock<Box<str>>,
 }
 
 impl magnus::DataTypeFunctions for RubyBuffer {
@@ -63,6 +65,12 @@ fn allocate_pitched(
     RubyBuffer::create(ruby, Some(from), size, pitch, stream, zero)
 }
 
+/// Zero for anything but a live buffer.
+pub fn buffer_address(object: Value) -> u64 {
+    let is_buffer = objects::data_type(object).is_some_and(|of| of.name() == b"CumoPool::Buffer");
+    is_buffer.then(|| <&RubyBuffer>::try_convert(object).ok()?.inner.address().ok()).flatten().unwrap_or(0)
+}
+
 impl RubyBuffer {
     fn create(
         ruby: &Ruby,
@@ -83,28 +91,26 @@ impl RubyBuffer {
         let allocator = allocator.unwrap_or_else(|| runtime.defaults.clone());
         // SAFETY: Ruby can build allocators only over real memory, and only buffers free as `Owner::Buffer`.
         let inner = unsafe { Buffer::new(&runtime.gauge, &runtime.quarantine, allocator, block, size, stream) };
-        let buffer = Self { inner, pitch, origin, freed_by_scope: AtomicBool::new(false) };
+        let buffer = Self { inner, pitch, origin, freed_at: OnceLock::new() };
         gc::report(size as isize);
         if zero {
             buffer.waiting(ruby, |inner| inner.zero(0, size))?;
         }
         let buffer = ruby.obj_wrap(buffer);
-        if scope::is_adopting() {
+        if scope::is_any_open() {
             scope::adopt(ruby, buffer.as_value(), 0);
         }
         Ok(buffer)
     }
 
-    fn free_for_scope(ruby: &Ruby, this: &Self) -> Result<(), Error> {
-        let was_live = !this.inner.is_freed();
-        let freed = Self::free(ruby, this);
-        this.freed_by_scope.store(was_live && this.inner.is_freed(), Relaxed);
-        freed
+    fn free_for_scope(ruby: &Ruby, this: &Self, line: String) -> Result<(), Error> {
+        Self::free(ruby, this).map(|()| _ = this.freed_at.set(line.into()))
     }
 
     /// The buffer, unless a scope has freed it. Its own error would not name the cause.
     fn usable(&self, ruby: &Ruby) -> Result<&Buffer, Error> {
-        if self.freed_by_scope.load(Relaxed) { Err(scope::freed_error(ruby, "buffer")) } else { Ok(&self.inner) }
+        let refuse = |line: &str| Err(scope::freed_error(ruby, line, &format!("buffer of {} bytes", self.inner.size())));
+        self.freed_at.get().map_or(Ok(&self.inner), |line| refuse(line))
     }
 
     fn waiting<T>(&self, ruby: &Ruby, work: impl FnOnce(&Buffer) -> CoreResult<T>) -> Result<T, Error> {
@@ -239,6 +245,6 @@ pub fn init(ruby: &Ruby, gem: RModule, native: RModule) -> Result<(), Error> {
     class.define_method("record", method!(RubyBuffer::record, 1))?;
     class.define_method("use_on", method!(RubyBuffer::use_on, 1))?;
     class.define_method("free", method!(RubyBuffer::free, 0))?;
-    class.define_private_method("free_for_scope", method!(RubyBuffer::free_for_scope, 0))?;
+    class.define_private_method("free_for_scope", method!(RubyBuffer::free_for_scope, 1))?;
     class.define_method("freed?", method!(|this: &RubyBuffer| this.inner.is_freed(), 0))
 }

@@ -4,7 +4,7 @@ use super::stream;
 use crate::ruby::error::{self, OrRaise};
 use crate::ruby::process::{self, preview, runtime, settings};
 use crate::ruby::{argument, gvl, hash};
-use crate::{cumo, gc};
+use crate::gc;
 use cumo_pool_core::allocator::Effort;
 use cumo_pool_core::pacer::Collection;
 use cumo_pool_core::pool::{Pool, Stats};
@@ -72,7 +72,6 @@ fn set_garbage_limit(ruby: &Ruby, limit: Value) -> Result<(), Error> {
 fn trim(ruby: &Ruby) -> Result<u64, Error> {
     let Some(runtime) = process::started() else { return Ok(0) };
     let before = runtime.reserved();
-    cumo::drop_caches(ruby)?;
     gc::collect_now(ruby, runtime, Collection::Major)?;
     gvl::without(|| runtime.caches.empty_all(None))?.or_raise(ruby)?;
     Ok(before.saturating_sub(runtime.reserved()))

@@ -15,6 +15,8 @@ mod stream;
 #[forbid(unsafe_code)]
 mod summary;
 
+pub use buffer::buffer_address;
+
 use magnus::{Error, Module, RClass, RModule, Ruby, TypedData};
 
 pub fn init(ruby: &Ruby, gem: RModule, native: RModule) -> Result<(), Error> {

@@ -1,18 +1,23 @@
 //! Pacing Ruby's GC by the bytes that its objects hold on the card.
 
+pub mod dead_data;
+mod waits;
+
+pub use waits::while_waiting;
+
+use crate::observe;
 use crate::ruby::process;
 use crate::vm::job::job;
-use crate::vm::{Capability, collect, statistics};
-use crate::{cumo, observe};
+use crate::vm::{collect, statistics};
 use cumo_pool_core::base::fork::PerProcess;
 use cumo_pool_core::base::size::Human;
 use cumo_pool_core::base::sync::Mutex;
-use cumo_pool_core::pacer::{Collection, Decision, MIN_ALLOWANCE, Pacer, Reading};
+use cumo_pool_core::pacer::{Collection, Decision, LEAST, MIN_ALLOWANCE, Pacer, Reading};
 use cumo_pool_core::runtime::Runtime;
 use magnus::{Error, Object, RModule, Ruby, function};
 use std::io::Write;
 use std::sync::LazyLock;
-use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 /// The collections that the pool has asked for.
@@ -21,6 +26,12 @@ pub struct Tally {
     pub minor: u64,
     pub major: u64,
     pub time: Duration,
+}
+
+impl Tally {
+    pub fn count(&self) -> u64 {
+        self.minor + self.major
+    }
 }
 
 #[derive(Default)]
@@ -32,7 +43,8 @@ struct PacingState {
 
 static STATE: PerProcess<Mutex<PacingState>> = PerProcess::empty();
 
-static PROMISED: PerProcess<AtomicI64> = PerProcess::empty();
+/// Follows `GC.config(rgengc_allow_full_mark:)`, which only a method can read.
+static ALLOWS_MAJORS: AtomicBool = AtomicBool::new(true);
 
 static LOADED: LazyLock<Instant> = LazyLock::new(Instant::now);
 
@@ -63,23 +75,13 @@ pub fn report(change: isize) {
     }
 }
 
-/// Tells Ruby of garbage that Cumo does not report, unless the gauge has counted it.
-pub fn report_garbage(bytes: u64) {
-    if !(is_pacing() && cumo::is_attached()) {
-        collect::report(bytes as isize);
-    }
+pub fn allows_majors() -> bool {
+    ALLOWS_MAJORS.load(Relaxed)
 }
 
-/// Changes the bytes that open scopes expect to free when they end.
-pub fn promise(change: i64) {
-    if change != 0 {
-        PROMISED.get_or_init(AtomicI64::default).fetch_add(change, Relaxed);
-    }
-}
-
-/// Those bytes, if there is `room` for them. A scope that cannot end before memory does is no help.
-fn promised(room: u64) -> u64 {
-    PROMISED.get().map(|bytes| bytes.load(Relaxed) as u64).filter(|&bytes| bytes <= room).unwrap_or(0)
+/// Whether enough garbage may have built up for a collection at a good moment.
+pub fn is_worth_collecting() -> bool {
+    process::started().is_some_and(|runtime| runtime.gauge.risen() >= LEAST.max(runtime.gauge.allowance() / 4))
 }
 
 /// Call after each allocation for a Ruby object, with the GVL. It only schedules: Cumo
@@ -106,17 +108,15 @@ pub fn collect_now(ruby: &Ruby, runtime: &Runtime, collection: Collection) -> Re
 }
 
 fn read(ruby: &Ruby, runtime: &Runtime) -> Reading {
-    let (room, risen) = (runtime.room().unwrap_or(u64::MAX), runtime.gauge.risen());
     Reading {
         level: runtime.gauge.level(),
-        risen,
-        promised: promised(room.saturating_add(risen)),
+        risen: runtime.gauge.risen(),
         block: runtime.gauge.latest(),
         time: LOADED.elapsed(),
-        room,
+        room: runtime.room().unwrap_or(u64::MAX),
         garbage_limit: process::settings().garbage_limit(),
         majors: statistics::major_count(ruby),
-        objects: Capability::Statistics.is_on().then(|| statistics::marked_slots(ruby)),
+        objects: statistics::marked_slots(ruby),
         finalizing: statistics::is_finalizing(ruby),
     }
 }
@@ -134,11 +134,7 @@ fn timed(
     runtime.gauge.arm(MIN_ALLOWANCE);
     let outcome = collect();
     let cost = began.elapsed();
-    let (minor, major) = if Capability::Statistics.is_on() {
-        (statistics::minor_count(ruby) - minors, statistics::major_count(ruby) - start.majors)
-    } else {
-        (0, 1)
-    };
+    let (minor, major) = (statistics::minor_count(ruby) - minors, statistics::major_count(ruby) - start.majors);
     with_state(|PacingState { pacer, tally, .. }| {
         pacer.collected(asked, start, cost);
         *tally = Tally { minor: tally.minor + minor, major: tally.major + major, time: tally.time + cost };
@@ -164,7 +160,6 @@ fn answer_gauge(ruby: &Ruby, runtime: &Runtime) -> Result<(), Error> {
     let reading = read(ruby, runtime);
     let eager = EAGER.load(Relaxed).then_some(Decision::Collect(Collection::Minor));
     match eager.unwrap_or_else(|| with_state(|state| state.pacer.decide(reading))) {
-        Decision::Allow(allowance) => gauge.allow(allowance),
         Decision::Arm(allowance) => {
             gauge.arm(allowance);
             warn_if_slowed(runtime, reading.room);
@@ -175,7 +170,8 @@ fn answer_gauge(ruby: &Ruby, runtime: &Runtime) -> Result<(), Error> {
             gauge.arm(MIN_ALLOWANCE);
         }
         Decision::Collect(collection) => {
-            timed(ruby, runtime, collection, &reading, || collect::in_job(ruby, collection))?;
+            let allowed = if allows_majors() { collection } else { Collection::Minor };
+            timed(ruby, runtime, collection, &reading, || collect::without_interrupts(ruby, allowed))?;
         }
     }
     Ok(())
@@ -205,5 +201,7 @@ fn collect_eagerly() {
 pub fn init(native: RModule) -> Result<(), Error> {
     JOB.register();
     LazyLock::force(&LOADED);
+    native.define_singleton_method("allow_majors", function!(|allowed: bool| ALLOWS_MAJORS.store(allowed, Relaxed), 1))?;
+    native.define_singleton_method("look_for_dead_data", function!(dead_data::look, 0))?;
     native.define_singleton_method("collect_eagerly", function!(collect_eagerly, 0))
 }

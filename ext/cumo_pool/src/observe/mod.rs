@@ -11,8 +11,6 @@ mod profiler;
 mod sites;
 mod tracer;
 
-pub use sites::{Marks, Sites};
-
 use cumo_pool_core::allocator::Block;
 use cumo_pool_core::base::fork::PerProcess;
 use cumo_pool_core::base::sync::Mutex;

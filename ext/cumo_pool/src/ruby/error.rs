@@ -1,8 +1,10 @@
 //! Turning the core's errors into the exceptions that `lib/cumo_pool/errors.rb` declares.
 
 use cumo_pool_core::base::Error as CoreError;
+use magnus::error::ErrorType;
+use magnus::prelude::*;
 use magnus::value::{InnerValue, Lazy, Opaque};
-use magnus::{Error, ExceptionClass, Object, RModule, Ruby, function};
+use magnus::{Error, ExceptionClass, RModule, Ruby, function};
 use std::io::Write;
 use std::sync::OnceLock;
 
@@ -72,6 +74,19 @@ pub fn to_ruby(ruby: &Ruby, error: &CoreError) -> Error {
         CoreError::UnknownBlock(_) | CoreError::InUse { .. } | CoreError::NeedsMoreEffort => ruby.get_inner(&GENERAL),
     };
     Error::new(class, error.to_string())
+}
+
+/// Makes the exception of an error that has none yet. That calls a method, and magnus panics if a kill arrives in it.
+pub fn made(error: Error) -> Error {
+    let ErrorType::Error(class, message) = error.error_type() else { return error };
+    class.new_instance((message.as_ref(),)).map_or_else(|interrupt| interrupt, Error::from)
+}
+
+/// # Safety
+/// It raises, so no frame that it leaves may own anything.
+pub unsafe fn raise(_gvl: &Ruby, error: Error) -> ! {
+    // SAFETY: the caller's promise.
+    unsafe { magnus::rb_sys::resume_error(made(error)) }
 }
 
 pub trait OrRaise<T> {

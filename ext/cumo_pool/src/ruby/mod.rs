@@ -1,7 +1,6 @@
 //! Talking to Ruby: arguments, errors, the GVL and interrupts, and the state of the process.
 
 pub mod argument;
-#[forbid(unsafe_code)]
 pub mod error;
 pub mod gvl;
 pub mod interrupts;

@@ -1,88 +1,129 @@
-//! What a scope does once its block has returned: spare, then free.
+//! What a scope does once its block has returned.
 
-use super::registry::{Registry, Role, ScopeId};
+use super::proof::Standing;
 use super::walk::{self, Reach};
-use super::{ScopeMode, check, mode, state};
-use crate::gc;
-use crate::vm::objects::while_still;
-use crate::vm::release::{self, Release};
-use crate::vm::watchlist::{Key, Watcher};
+use super::{FREED_AT, Run, ScopeMode, USES_STREAMS, members, mode};
+use crate::ruby::process;
+use crate::vm::objects;
+use crate::vm::{collect, has_ractors, stacks};
+use crate::{cumo, gc};
+use cumo_pool_core::pacer::{Collection, LEAST, SMALL_HEAP_CEILING};
 use magnus::prelude::*;
-use magnus::{Error, RModule, Ruby, Value};
+use magnus::value::LazyId;
+use magnus::{Error, RModule, RString, Ruby, Value};
+use std::sync::atomic::Ordering::Relaxed;
 
-pub fn finish(ruby: &Ruby, id: ScopeId, roots: [Value; 3]) -> Result<(), Error> {
-    if spare(ruby, id, roots) {
-        state::vet_strangers(ruby, id)?;
+static FREE: LazyId = LazyId::new("free");
+
+pub(super) fn init(ruby: &Ruby) {
+    LazyId::force(&FREE, ruby);
+}
+
+impl Run {
+    pub(super) fn finish(&self, ruby: &Ruby, roots: [Value; 3]) -> Result<(), Error> {
+        let count = members::count(self.id);
+        let (standing, spared) = (self.site.standing(count.made), self.spared(ruby, roots));
+        let can_judge = !spared.is_partial && (self.sees_uses && !has_ractors() || mode() == ScopeMode::Check);
+        let is_done = match standing {
+            Standing::Proved if can_judge => self.free_at_once(ruby, &spared).map(|()| !count.is_partial)?,
+            Standing::OnProbation if can_judge && !count.is_partial => self.try_by_collection(ruby, &spared, count.made)?,
+            _ => {
+                while self.next_garbage(ruby, &spared).is_some() {}
+                standing == Standing::LetsArraysOut
+            }
+        };
+        // The end of a scope is a good time to collect, because none of its temporaries can grow old.
+        let was_collected = count.is_partial && gc::tally().count() != self.collections;
+        if !is_done && (was_collected || gc::is_worth_collecting()) {
+            collect(ruby, Collection::Minor)?;
+        }
+        self.collect_replaced(ruby, &spared)
     }
-    if mode() == ScopeMode::Check {
-        return check::report_held(ruby, id);
+
+    /// Never inlined, like the next two, so that no member's address stays in a frame above a collection.
+    #[inline(never)]
+    fn spared(&self, ruby: &Ruby, roots: [Value; 3]) -> Reach {
+        let members = members::of_scope(self.id).into_iter().map(|member| member.object(ruby));
+        walk::reach(ruby, &members.filter(|member| member.is_frozen()).chain(roots).collect::<Vec<_>>(), self.block_of)
     }
-    let freed = release::free_each(ruby, |registry: &mut Registry| {
-        next_doomed(registry, id).map(|(key, role)| match role {
-            Role::Buffer => (key, Release::By(free_buffer)),
-            _ => (key, Release::ByMethod(empty_twin)),
+
+    /// Takes members out of the scope up to the next that has memory of its own and is not spared. Until then another
+    /// thread's use, or a collection, can still take it away. Those that are spared pass to the enclosing scope.
+    #[inline(never)]
+    fn next_garbage(&self, ruby: &Ruby, spared: &Reach) -> Option<Value> {
+        std::iter::from_fn(|| members::pop(self.id)).find_map(|(address, member)| {
+            let object = address.object(ruby);
+            let block = (self.block_of)(object);
+            if spared.may_include(address, block) || object.is_frozen() {
+                (!spared.is_partial).then(|| members::pass_on(address, member));
+                return None;
+            }
+            (block != 0 && !objects::data_type(object).is_some_and(cumo::is_view)).then_some(object)
         })
-    })?;
-    Registry::with(|registry| registry.learn(id, freed));
-    Ok(())
-}
+    }
 
-/// Says whether the scope's state has strangers in it. Never inlined, so that no member's address is left where
-/// the check's collection would find it.
-#[inline(never)]
-fn spare(ruby: &Ruby, id: ScopeId, roots: [Value; 3]) -> bool {
-    let (mut index_bytes, mut has_strangers) = (0, false);
-    while_still(ruby, |still| {
-        Registry::with(|registry| {
-            let (scope, mut lasting, mut views) = (registry.scopes.get(&id)?, Vec::new(), Vec::new());
-            for &ticket in scope.made.iter().chain(&scope.earlier) {
-                let Some((member, object)) = registry.members.look(still, ticket.key) else { continue };
-                let Some(object) = object.filter(|_| ticket.is_for(member) && !member.is_kept) else { continue };
-                member.is_kept = object.is_frozen() || member.is_used_elsewhere;
-                lasting.extend(member.is_kept.then_some(object));
-                has_strangers |= member.is_stranger;
-                views.extend((member.role == Role::View).then_some((ticket.key, object)));
+    /// Gives a WeakMap of what the scope would free, if there is anything.
+    #[inline(never)]
+    fn watch_garbage(&self, ruby: &Ruby, spared: &Reach) -> Result<Option<Value>, Error> {
+        let garbage = ruby.ary_new();
+        std::iter::from_fn(|| self.next_garbage(ruby, spared)).try_for_each(|object| garbage.push(object))?;
+        (!garbage.is_empty()).then(|| helpers(ruby)?.funcall("watch", (garbage,))).transpose()
+    }
+
+    /// Says whether that has left nothing to collect.
+    fn try_by_collection(&self, ruby: &Ruby, spared: &Reach, made: usize) -> Result<bool, Error> {
+        let watched = self.watch_garbage(ruby, spared)?;
+        let is_whole = !members::count(self.id).is_partial;
+        let Some(watched) = watched else { return Ok(is_whole) };
+        if collect(ruby, Collection::Minor)? && is_whole {
+            self.site.judge(made, helpers(ruby)?.funcall("survivor", (watched,))?);
+        }
+        Ok(true)
+    }
+
+    fn free_at_once(&self, ruby: &Ruby, spared: &Reach) -> Result<(), Error> {
+        let mut line: Option<RString> = None;
+        while let Some(object) = self.next_garbage(ruby, spared) {
+            let line = *line.get_or_insert_with(|| ruby.str_new(&self.site.line()));
+            if !objects::data_type(object).is_some_and(cumo::is_array) {
+                object.funcall::<_, _, Value>("free_for_scope", (line,))?;
+                continue;
             }
-            for (object, _) in walk::reached(still, lasting, Reach::All) {
-                registry.members.note(object.key).into_iter().for_each(|member| member.is_kept = true);
+            // An interrupt can arrive as `free` returns, so the line is noted first.
+            objects::set_variable(object, &FREED_AT, line.as_value())?;
+            if !object.funcall::<_, _, bool>(*FREE, ())? {
+                // It borrows a String, as after `Marshal.load`, and stays usable.
+                objects::set_variable(object, &FREED_AT, ruby.qnil().as_value())?;
             }
-            let reached = walk::reached(still, roots.into_iter().filter_map(|root| still.live(root)), Reach::All);
-            reached.into_iter().for_each(|(object, _)| registry.spare(id, object.key));
-            // Any later use of a view shows at its base. Forgetting it keeps the list short, and so in the cache.
-            for (key, view) in views {
-                if registry.members.note(key).is_some_and(|member| member.spared_by != id) {
-                    index_bytes += view.size();
-                    registry.members.unwatch(still, key);
-                }
+        }
+        Ok(())
+    }
+
+    /// What `state:` has dropped is likely to be garbage, and is often old. Much of it is worth a collection, and if
+    /// it is also a large part of all that is held, a major one.
+    fn collect_replaced(&self, ruby: &Ruby, spared: &Reach) -> Result<(), Error> {
+        let Some(runtime) = process::started().filter(|_| !self.state_before.is_empty()) else { return Ok(()) };
+        let replaced = self.state_before.iter().filter(|block| !spared.blocks.contains(block));
+        let held = || replaced.clone().filter_map(|&at| runtime.defaults.block_around(at)).map(|it| it.0.size).sum::<u64>();
+        if held() >= SMALL_HEAP_CEILING.min(runtime.gauge.allowance().max(LEAST)) {
+            collect(ruby, Collection::Minor)?;
+            if held() >= SMALL_HEAP_CEILING.max(runtime.gauge.level().max(0) as u64 / 4) && gc::allows_majors() {
+                collect(ruby, Collection::Major)?;
             }
-            Some(())
-        })
-    });
-    // A view may have escaped and may be used again, so the indices that it owns have to wait for the GC.
-    gc::report_garbage(index_bytes);
-    has_strangers
+        }
+        Ok(())
+    }
 }
 
-/// Takes the next array or buffer that nothing has spared off the scope's lists.
-pub fn next_doomed(registry: &mut Registry, id: ScopeId) -> Option<(Key, Role)> {
-    let scope = registry.scopes.get_mut(&id)?;
-    std::iter::from_fn(|| scope.made.pop().or_else(|| scope.earlier.pop())).find_map(|ticket| {
-        let member = registry.members.note(ticket.key).filter(|member| ticket.is_for(member))?;
-        (member.role != Role::View && member.may_be_freed_by(id)).then_some((ticket.key, member.role))
-    })
+/// What scopes leave to Ruby code.
+pub fn helpers(ruby: &Ruby) -> Result<RModule, Error> {
+    ruby.class_object().const_get::<_, RModule>("CumoPool")?.const_get("Scopes")
 }
 
-fn free_buffer(_: &Ruby, buffer: Value) -> Result<(), Error> {
-    buffer.funcall::<_, _, Value>("free_for_scope", ()).map(drop)
-}
-
-/// An array that borrows a String, as after `Marshal.load`, has nothing to free and would go on showing its values.
-fn empty_twin(ruby: &Ruby, array: Value) -> Result<Option<Value>, Error> {
-    let borrows = while_still(ruby, |still| {
-        let mut strings = 0;
-        still.each_variable(still.live(array)?, |value| strings += usize::from(value.is_string()));
-        Some(strings > 0)
-    });
-    let gem = || ruby.class_object().const_get::<_, RModule>("CumoPool")?.const_get::<_, RModule>("Scopes");
-    borrows.flatten().filter(|&borrows| borrows).map(|_| gem()?.funcall("empty_like", (array,))).transpose()
+/// Says whether it could. A block goes back to its own stream with no wait, and another may still be using it.
+fn collect(ruby: &Ruby, collection: Collection) -> Result<bool, Error> {
+    stacks::wipe();
+    let may_collect = !collect::is_disabled(ruby) && (!USES_STREAMS.load(Relaxed) || cumo::wait_for_device(ruby));
+    let runtime = process::started().filter(|_| may_collect);
+    runtime.map(|runtime| gc::collect_now(ruby, runtime, collection)).transpose().map(|ran| ran.is_some())
 }

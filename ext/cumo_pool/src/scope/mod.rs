@@ -1,29 +1,34 @@
 //! `CumoPool.scope`: freeing the arrays and buffers that a block made, when it returns.
 //!
-//! One rule decides what may be freed. An object belongs to the strand and the stream that made it, and whatever
-//! is used from anywhere else is left to the GC.
+//! Only Ruby's collector knows what is garbage. So a scope frees by itself only once collections have shown, several
+//! runs in a row, that nothing outlives it but what it spares.
 
-mod check;
 mod ending;
-mod forecast;
-mod registry;
-mod state;
-mod uses;
+mod members;
+mod proof;
 mod walk;
 
-pub use uses::{adopt, distrust_strand, freed_error, is_adopting, is_harmless_method, used};
+pub use ending::helpers;
+pub use members::{adopt, is_any_open, leave_to_gc, leave_all_to_gc, used};
+pub use proof::freed_error;
 
-use crate::vm::objects::while_still;
-use crate::vm::watchlist::{self, Watcher};
-use crate::vm::{self, Capability, fibers};
+use crate::gc;
+use crate::vm::{self, objects};
 use cumo_pool_core::runtime::parse_switch;
+use magnus::error::{ErrorType, Tag};
 use magnus::prelude::*;
-use magnus::{Error, RModule, Ruby, Value, function};
-use registry::{Home, Member, Registry, ScopeId};
-use std::io::Write;
+use magnus::value::LazyId;
+use magnus::{Error, RModule, Ruby, Value};
+use members::Opened;
+use proof::Site;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
-use walk::Reach;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+/// The variable in which a freed array keeps its scope's line. Without an `@`, Ruby code cannot see it.
+pub static FREED_AT: LazyId = LazyId::new("cumo_pool_freed_at");
+
+/// Gives the address of the memory that an array, a view or a buffer uses, or zero.
+pub type BlockOf = fn(Value) -> u64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum ScopeMode {
@@ -34,96 +39,80 @@ enum ScopeMode {
 
 static MODE: OnceLock<ScopeMode> = OnceLock::new();
 
-/// Over all fibers. Each one sees its own scopes counted, which is all that it needs.
-static OPEN_SCOPES: AtomicUsize = AtomicUsize::new(0);
+/// Whether Cumo has been seen to work on a stream other than the null one.
+static USES_STREAMS: AtomicBool = AtomicBool::new(false);
 
 fn mode() -> ScopeMode {
     MODE.get().copied().unwrap_or(ScopeMode::Off)
 }
 
-/// Whatever `$VERBOSE` is.
-fn say(text: std::fmt::Arguments) {
-    _ = std::io::stderr().write_all(format!("cumo_pool: {text}\n").as_bytes());
+pub fn is_on() -> bool {
+    mode() != ScopeMode::Off
 }
 
-/// Says once in a process why scopes do less than they should.
-pub fn warn_once(text: std::fmt::Arguments) {
-    static HAS_WARNED: AtomicBool = AtomicBool::new(false);
-    if !HAS_WARNED.swap(true, Relaxed) {
-        say(text);
-    }
+pub fn note_streams() {
+    USES_STREAMS.store(true, Relaxed);
 }
 
-/// Dropping it leaves to the GC whatever the scope still holds.
-struct Opened(ScopeId);
-
-impl Drop for Opened {
-    fn drop(&mut self) {
-        if Registry::with(|registry| registry.remove(self.0)) {
-            OPEN_SCOPES.fetch_sub(1, Relaxed);
-        }
-    }
+/// One run of a scope.
+struct Run {
+    id: usize,
+    site: Site,
+    block_of: BlockOf,
+    /// Whether every use of its members is seen, and none can be in parallel.
+    sees_uses: bool,
+    /// The blocks that `state:` reached as it began.
+    state_before: Vec<u64>,
+    /// The pool's count of collections as it began.
+    collections: u64,
 }
 
-/// Yields inside a scope. `watch_cumo` has Cumo report its arrays from now on, and says whether it does.
-/// Nothing between opening and the yield checks for interrupts, and every exit after it ends the scope.
-pub fn run(ruby: &Ruby, keep: Value, state: Value, watch_cumo: fn() -> bool) -> Result<Value, Error> {
-    let Some(strand) = fibers::current(ruby).filter(|_| mode() != ScopeMode::Off && Capability::Scopes.is_on()) else {
-        if let Some(reason) = Capability::Scopes.why_off().filter(|_| mode() != ScopeMode::Off) {
-            warn_once(format_args!("scopes only yield, and leave their arrays to the GC, because {reason}"));
-        }
-        return ruby.yield_values(());
-    };
-    let sees_arrays = watch_cumo();
-    let earlier = if state.is_nil() { Vec::new() } else { state::claim(ruby, strand, state, sees_arrays)? };
-    let site = forecast::site(ruby);
-    let id = Registry::with(|registry| registry.open(strand, site, earlier));
-    OPEN_SCOPES.fetch_add(1, Relaxed);
-    vm::holding(ruby, Opened(id), || {
-        let outcome = ruby.yield_values::<_, Value>(());
-        let has_work = Registry::with(|registry| registry.leave(id));
-        if mode() == ScopeMode::Check {
-            check::count_scope(ruby, outcome.as_ref().err().filter(|_| has_work));
-        }
-        match outcome {
-            Ok(result) if has_work => ending::finish(ruby, id, [result, keep, state]).map(|()| result),
-            _ => outcome,
-        }
-    })
-}
-
-/// What it reaches is watched from here on, so that no later `state:` takes it.
-fn keep(ruby: &Ruby, root: Value) -> Value {
-    let Some(strand) = fibers::current(ruby).filter(|_| mode() != ScopeMode::Off) else { return root };
-    while_still(ruby, |still| {
-        let reached = walk::reached(still, still.live(root), Reach::All);
-        Registry::with(|registry| {
-            for (object, role) in reached {
-                registry.enrol(object, Member::new(role, Home { strand, stream: 0 }));
-                registry.list().note(object.key).into_iter().for_each(|member| member.is_kept = true);
+/// Yields inside a scope. Nothing between opening and the yield checks for interrupts, and every exit ends the scope.
+pub fn run(ruby: &Ruby, keep: Value, state: Value, block_of: BlockOf, sees_uses: bool) -> Result<Value, Error> {
+    let state_before = walk::reach(ruby, &[state], block_of).blocks.into_iter().collect();
+    let (site, fiber) = (Site::here(ruby), objects::fiber(ruby));
+    let opened = Opened::on(fiber);
+    let run = Run { id: opened.id, site, block_of, sees_uses, state_before, collections: gc::tally().count() };
+    let outcome = vm::holding(ruby, opened, || match ruby.yield_values::<_, Value>(()) {
+        Ok(result) => run.finish(ruby, [result, keep, state]).map(|()| result),
+        Err(exit) => {
+            if matches!(exit.error_type(), ErrorType::Jump(Tag::Break)) {
+                site.warn_of_break();
             }
-        });
+            Err(exit)
+        }
     });
+    std::hint::black_box(&fiber);
+    outcome
+}
+
+/// Takes all that `root` reaches out of the running fiber's scopes. To any other scope, the walk is a use.
+pub fn keep(ruby: &Ruby, root: Value, block_of: BlockOf) -> Value {
+    if is_any_open() {
+        let reach = walk::reach(ruby, &[root], block_of);
+        let made = members::of_fiber(objects::fiber(ruby)).into_iter();
+        made.filter(|&member| reach.may_include(member, block_of(member.object(ruby)))).for_each(leave_to_gc);
+    }
     root
 }
 
 pub fn init(ruby: &Ruby, native: RModule) -> Result<(), Error> {
     let setting = std::env::var_os("CUMO_MEMORY_POOL_SCOPE").unwrap_or_default();
     let word = setting.to_string_lossy();
-    let (chosen, name) = match parse_switch(&word) {
-        Some(true) => (ScopeMode::On, "on"),
-        Some(false) => (ScopeMode::Off, "off"),
-        None if word.trim().eq_ignore_ascii_case("check") => (ScopeMode::Check, "check"),
+    let chosen = match parse_switch(&word) {
+        Some(true) => ScopeMode::On,
+        Some(false) => ScopeMode::Off,
+        None if word.trim().eq_ignore_ascii_case("check") => ScopeMode::Check,
         None => {
             let text = format!("cumo_pool: CUMO_MEMORY_POOL_SCOPE={setting:?} is not ON, OFF or CHECK; leaving it on");
             let _: Value = native.funcall("warn", (text,))?;
-            (ScopeMode::On, "on")
+            ScopeMode::On
         }
     };
-    MODE.get_or_init(|| chosen);
-    watchlist::start::<Registry>(ruby);
-    uses::init(ruby);
-    check::init(native)?;
-    native.const_set("SCOPE_MODE", ruby.sym_new(name))?;
-    native.define_singleton_method("keep", function!(keep, 1))
+    if *MODE.get_or_init(|| chosen) == ScopeMode::Check {
+        crate::ruby::system::at_exit(proof::report_check);
+    }
+    LazyId::force(&FREED_AT, ruby);
+    ending::init(ruby);
+    Ok(())
 }

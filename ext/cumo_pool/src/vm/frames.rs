@@ -1,6 +1,5 @@
-//! Reading the calling fiber's Ruby stack. Without the capability it seems empty.
+//! Reading the calling fiber's Ruby stack.
 
-use super::{Capability, Checked, expect};
 use magnus::prelude::*;
 use magnus::rb_sys::{AsRawValue, FromRawValue, protect};
 use magnus::{Error, RString, Ruby, Value};
@@ -24,7 +23,7 @@ impl RawFrame<'_> {
 /// Fills both from the innermost frame outwards, and gives the count. It makes no Ruby object.
 #[inline]
 fn read_into(_gvl: &Ruby, frames: &mut [VALUE], lines: &mut [i32]) -> usize {
-    let room = if Capability::Frames.is_on() { frames.len().min(lines.len()) } else { return 0 };
+    let room = frames.len().min(lines.len());
     // SAFETY: the GVL is held, and both have that much room.
     unsafe { rb_sys::rb_profile_frames(0, room as i32, frames.as_mut_ptr(), lines.as_mut_ptr()) as usize }
 }
@@ -78,10 +77,8 @@ pub fn fingerprint<const DEPTH: usize>(ruby: &Ruby) -> (u64, [u64; DEPTH]) {
 #[inline]
 pub fn innermost<const DEPTH: usize>(_gvl: &Ruby) -> [u64; DEPTH] {
     let mut frames = [0; DEPTH];
-    if Capability::Frames.is_on() {
-        // SAFETY: the GVL is held, there is room, and lines need not be asked for.
-        unsafe { rb_sys::rb_profile_frames(0, DEPTH as i32, frames.as_mut_ptr(), std::ptr::null_mut()) };
-    }
+    // SAFETY: the GVL is held, there is room, and lines need not be asked for.
+    unsafe { rb_sys::rb_profile_frames(0, DEPTH as i32, frames.as_mut_ptr(), std::ptr::null_mut()) };
     frames
 }
 
@@ -91,25 +88,6 @@ pub fn current_method(_gvl: &Ruby) -> Option<(ID, VALUE)> {
     let (mut name, mut class) = (0, 0);
     // SAFETY: the GVL is held. The call only reads the current frame, and fails without one.
     (unsafe { rb_sys::rb_frame_method_id_and_class(&mut name, &mut class) } != 0).then_some((name, class))
-}
-
-/// Whether a C method of a class in this namespace may be anywhere on the stack. It can make Ruby objects.
-pub fn is_inside_c_method(ruby: &Ruby, namespace: &str) -> Result<bool, Error> {
-    let mut reader = StackReader::default();
-    let mut depths = std::iter::successors(Some(64), |depth| Some(depth * 4));
-    let count = depths.find_map(|depth| Some(reader.fill(ruby, depth)).filter(|&count| count < depth)).unwrap_or(0);
-    // A C function has no line.
-    let mut c_methods = reader.frames.iter().zip(&reader.lines).take(count).filter(|&(_, &line)| line == 0);
-    let (mut found, collections) = (false, ruby.gc_count());
-    // SAFETY: the frames are on the stack, and none is used once a collection may have moved it.
-    super::protected(|| unsafe {
-        found = c_methods.any(|(&frame, _)| {
-            ruby.gc_count() != collections
-                || bytes(rb_sys::rb_profile_frame_classpath(frame))
-                    .is_some_and(|it| it.starts_with(namespace.as_bytes()))
-        });
-    })?;
-    Ok(found)
 }
 
 /// # Safety
@@ -135,27 +113,7 @@ pub fn bindings(ruby: &Ruby) -> Result<Value, Error> {
     }
 
     let list = ruby.ary_new();
-    if Capability::Frames.is_on() {
-        // SAFETY: the GVL is held, and `list` stays on this stack, which keeps and pins it.
-        protect(|| unsafe { rb_sys::rb_debug_inspector_open(Some(collect), list.as_raw() as *mut c_void) })?;
-    }
+    // SAFETY: the GVL is held, and `list` stays on this stack, which keeps and pins it.
+    protect(|| unsafe { rb_sys::rb_debug_inspector_open(Some(collect), list.as_raw() as *mut c_void) })?;
     Ok(list.as_value())
-}
-
-/// The calls are public. That they make no object is not.
-pub(super) fn try_out(ruby: &Ruby) -> Checked {
-    const DEPTH: usize = 8;
-    let (objects, mut frames, mut lines) =
-        (|| ruby.gc_stat(ruby.sym_new("total_allocated_objects")).ok(), [0; DEPTH], [0; DEPTH]);
-    // Another Ractor may make objects meanwhile, so one quiet try is enough.
-    let is_quiet = |_| {
-        let before = objects();
-        // SAFETY: the GVL is held, both arrays have room, and the frames are on the stack.
-        unsafe {
-            let count = rb_sys::rb_profile_frames(0, DEPTH as i32, frames.as_mut_ptr(), lines.as_mut_ptr()) as usize;
-            frames[..count].iter().for_each(|&frame| _ = rb_sys::rb_profile_frame_path(frame));
-        }
-        objects() == before
-    };
-    expect((0..1000).any(is_quiet).then_some(()), "the reading of frames")
 }

@@ -14,11 +14,15 @@ static RUBY_HAS_ENDED: AtomicBool = AtomicBool::new(false);
 
 static HAS_RACTORS: AtomicBool = AtomicBool::new(false);
 
+pub(super) fn has_ended() -> bool {
+    RUBY_HAS_ENDED.load(Relaxed)
+}
+
 /// Ruby, if this thread may run it now.
 pub fn ruby_if_usable() -> Option<Ruby> {
     // SAFETY: the first call works on any thread while Ruby lives, and vouches for the others.
     unsafe {
-        let may_run = !RUBY_HAS_ENDED.load(Relaxed) && ruby_thread_has_gvl_p() != 0 && rb_sys::rb_during_gc() == 0;
+        let may_run = !has_ended() && ruby_thread_has_gvl_p() != 0 && rb_sys::rb_during_gc() == 0;
         may_run.then(|| Ruby::get_unchecked())
     }
 }

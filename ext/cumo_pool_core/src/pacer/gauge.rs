@@ -13,7 +13,6 @@ pub struct Gauge {
     level: AtomicI64,
     /// The lowest level since it was armed.
     lowest: AtomicI64,
-    /// The warm path never writes it, so any thread may.
     allowance: AtomicI64,
     latest: AtomicI64,
 }
@@ -61,16 +60,10 @@ impl Gauge {
     /// Makes it due once the level is over `allowance` above its lowest from now on.
     pub fn arm(&self, allowance: u64) {
         self.lowest.store(self.level(), Relaxed);
-        self.allow(allowance);
-    }
-
-    /// Changes the allowance, and keeps what has risen.
-    pub fn allow(&self, allowance: u64) {
         self.allowance.store(allowance.try_into().unwrap_or(i64::MAX), Relaxed);
     }
 
-    /// Makes it due whatever the level, so that the next allocation has the pacer look at the time.
-    pub fn tick(&self) {
-        self.allowance.store(i64::MIN, Relaxed);
+    pub fn allowance(&self) -> u64 {
+        self.allowance.load(Relaxed) as u64
     }
 }

@@ -1,33 +1,44 @@
 //! Deciding when Ruby collects. It reads no clock and calls nothing.
 //!
-//! 1. A minor collection comes when the [`Gauge`] has risen over its lowest level by the allowance, plus what open
-//!    scopes will free. Near the limit the allowance is a part of the room that is left.
-//! 2. Finalizers free the blocks a little later, so the result is judged at the next allocation. A major collection
-//!    follows if the minor one left too much: more than major ones have lately, by an eighth and a few temporaries.
-//! 3. Data that dies old raises no level. So where much is held, a major collection also comes by the clock.
+//! A collection costs time and garbage costs memory. With an allowance of `a` bytes between collections that each
+//! take `cost`, a program that allocates at `rate` spends `rate * cost / a` of its time collecting. At a fixed
+//! [`PRICE`] of time in bytes, the sum of the two is least for `a = sqrt(PRICE * rate * cost)`. That rule is
+//! MemBalancer's (Kirisame, Shenoy and Panchekha, 2022). The cost includes the major collections that find arrays which
+//! died old, since a larger allowance lets them die young. It leaves out what a wait for the card hides.
 //!
-//! So live data and garbage together stay under 9/8 of the most that was lately live, plus 17/8 of the allowance's
-//! ceiling, plus the three blocks that are taken while a collection is decided.
+//! Finalizers free the blocks a little after a collection, so its result is judged at the next allocation. A major
+//! collection follows a minor one that left more than major ones have lately, by an eighth and a few blocks.
 
-mod allowance;
 mod gauge;
 #[cfg(test)]
 mod tests;
 
 pub use gauge::Gauge;
 
-use crate::base::size::MIB;
-use allowance::{Allowance, LEAST_WANTED, RUN_PER_COLLECTION, SMALL_HEAP_CEILING};
+use crate::base::size::{GIB, MIB};
 use std::time::Duration;
 
+/// What doubling the run time is worth in bytes, so a hundredth of it is worth 123 MiB.
+const PRICE: u64 = 12 * GIB;
+
+/// The least allowance. Ruby by itself collects about this often, so less would save memory that nobody expects back.
+pub const LEAST: u64 = 32 * MIB;
+
+/// The most on a small heap. Cumo's tests want 1 GiB of garbage to grow the pool by under 256 MiB.
+pub const SMALL_HEAP_CEILING: u64 = 208 * MIB;
+
+/// A collection's cost goes by the live objects, so over this many the ceiling grows in proportion.
+const SMALL_HEAP_OBJECTS: u64 = 310_000;
+
+/// About so many temporaries of one expression are in use at once. With fewer between two collections they grow old.
+const TEMPORARIES: u64 = 5;
+
+/// One such part is the old garbage that may build up beside the live bytes, and the weight of the latest collection
+/// in an average. It is also the highest ceiling, as a part of the price. Two are what young garbage gets of the room under the limit.
+const PARTS: u64 = 8;
+
 /// With less room than this, running out is the cheaper signal to collect.
-pub const MIN_ALLOWANCE: u64 = 8 * MIB;
-
-/// Old garbage may reach this part of the live bytes, so a growing program pays for few major collections.
-const OLD_GARBAGE_DIVISOR: u64 = 8;
-
-/// The time between two major collections by the clock, unless that would make them too much of the run.
-pub const MAJOR_INTERVAL: Duration = Duration::from_secs(10);
+pub const MIN_ALLOWANCE: u64 = 2 * LEAST / PARTS;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Collection {
@@ -40,8 +51,6 @@ pub enum Decision {
     Collect(Collection),
     /// Call [`Gauge::arm`] with this allowance.
     Arm(u64),
-    /// Call [`Gauge::allow`] with this one.
-    Allow(u64),
 }
 
 /// The state of things when the gauge is due, or a collection begins.
@@ -52,8 +61,6 @@ pub struct Reading {
     pub risen: u64,
     /// The size of the latest block. Large blocks are the likeliest to make the gauge due.
     pub block: u64,
-    /// The bytes that open scopes expect to free when they end.
-    pub promised: u64,
     /// On any steady clock.
     pub time: Duration,
     /// Bytes that can still be handed out under the limit.
@@ -62,8 +69,8 @@ pub struct Reading {
     pub garbage_limit: Option<u64>,
     /// Ruby's count of major collections, whoever asked for them.
     pub majors: u64,
-    /// The objects that survived Ruby's latest collection, where Ruby tells it.
-    pub objects: Option<u64>,
+    /// The objects that survived Ruby's latest collection.
+    pub objects: u64,
     /// Finalizers have yet to run.
     pub finalizing: bool,
 }
@@ -75,15 +82,21 @@ enum Phase {
     Unarmed,
     /// Since this time.
     Armed(Duration),
-    /// A collection began at this level.
-    Collected(Collection, i64),
+    /// A collection began at this level, and took so long.
+    Collected(Collection, i64, Duration),
 }
 
 #[derive(Debug, Default)]
 pub struct Pacer {
     phase: Phase,
-    allowance: Allowance,
     granted: u64,
+    /// Bytes a second between the latest two collections.
+    rate: f64,
+    /// Average seconds for each minor collection: its own, and those of the major ones that it led to.
+    minor_cost: f64,
+    major_cost: f64,
+    /// What the latest two major collections freed that a minor one had left.
+    died_old: [u64; 2],
     /// The lowest level after a collection since the last major one: what is known to live.
     live: u64,
     /// The most that recent major collections have left. A program that needed that much will again.
@@ -91,8 +104,7 @@ pub struct Pacer {
     /// The largest of the blocks that have lately made the gauge due.
     block: u64,
     majors: u64,
-    next_major: Option<Duration>,
-    /// The sum of the latest allowances, for as long as the limit has cut them to less than Ruby's own would be.
+    /// The sum of the latest allowances, for as long as the limit has cut a large heap's to less than the least.
     granted_near_limit: u64,
 }
 
@@ -100,86 +112,95 @@ impl Pacer {
     pub fn decide(&mut self, reading: Reading) -> Decision {
         match self.phase {
             Phase::Unarmed => self.arm(&reading),
-            Phase::Armed(_) => self.answer(&reading),
-            Phase::Collected(_, before) if reading.finalizing && reading.level < before + self.granted as i64 => {
+            Phase::Armed(_) => Decision::Collect(Collection::Minor),
+            Phase::Collected(_, before, _) if reading.finalizing && reading.level < before + self.granted as i64 => {
                 Decision::Arm(0)
             }
-            Phase::Collected(collection, _) => match self.left_too_much(collection, &reading) {
-                true => Decision::Collect(Collection::Major),
-                false => self.arm(&reading),
-            },
+            Phase::Collected(collection, before, cost) => {
+                let level = reading.level.max(0) as u64;
+                let saw_major = std::mem::replace(&mut self.majors, reading.majors) != reading.majors;
+                if collection == Collection::Major {
+                    self.note_old_garbage(before.saturating_sub(reading.level).max(0) as u64, cost);
+                }
+                if saw_major || collection == Collection::Major {
+                    (self.live, self.high) = (level, level.max(self.high - self.high / PARTS));
+                } else if self.left_too_much(level, &reading) {
+                    return Decision::Collect(Collection::Major);
+                }
+                self.arm(&reading)
+            }
         }
     }
 
+    /// The rule.
+    fn worth(&self, cost: f64) -> u64 {
+        ((PRICE as f64 * self.rate * cost).sqrt() as u64).max(LEAST)
+    }
+
+    /// Data that keeps dying old lifts it. A model that is dropped once does not.
+    fn ceiling(&self, reading: &Reading) -> u64 {
+        let by_heap = reading.objects.saturating_mul(SMALL_HEAP_CEILING) / SMALL_HEAP_OBJECTS;
+        let by_blocks = self.block.saturating_mul(TEMPORARIES);
+        by_heap.max(by_blocks).clamp(SMALL_HEAP_CEILING, PRICE / PARTS).max(self.died_old[0].min(self.died_old[1]))
+    }
+
+    /// The pool has to place garbage loosely to reuse segments, so it gets only a quarter of the room. The larger the
+    /// heap, the more a collection costs beside a driver call, so a large one gets up to three.
+    fn fitting(reading: &Reading) -> u64 {
+        reading.room / PARTS * (2 * (reading.objects / SMALL_HEAP_OBJECTS)).clamp(2, PARTS - 2)
+    }
+
     fn arm(&mut self, reading: &Reading) -> Decision {
-        let wanted = self.allowance.wanted(allowance::ceiling(reading, self.block));
-        self.granted = wanted.min(allowance::fitting(reading, reading.room).max(MIN_ALLOWANCE));
-        let is_near_limit = self.granted < wanted.min(LEAST_WANTED) && allowance::has_large_heap(reading);
+        let wanted = self.worth(self.minor_cost + self.major_cost).min(self.ceiling(reading));
+        let wanted = wanted.min(reading.garbage_limit.unwrap_or(u64::MAX));
+        self.granted = wanted.min(Self::fitting(reading).max(MIN_ALLOWANCE));
+        let is_near_limit = self.granted < wanted.min(LEAST) && reading.objects > SMALL_HEAP_OBJECTS;
         self.granted_near_limit = if is_near_limit { self.granted_near_limit + self.granted } else { 0 };
-        self.next_major.get_or_insert(reading.time + MAJOR_INTERVAL);
         self.phase = Phase::Armed(reading.time);
         Decision::Arm(self.granted)
     }
 
-    fn answer(&mut self, reading: &Reading) -> Decision {
-        if self.is_overdue(reading) {
-            return Decision::Collect(Collection::Major);
+    /// A major collection that only finds the live data grown would have come at any allowance.
+    fn note_old_garbage(&mut self, freed: u64, cost: Duration) {
+        self.died_old = [freed, self.died_old[0]];
+        if freed > LEAST {
+            self.major_cost += cost.as_secs_f64() / PARTS as f64;
         }
-        let room = reading.room.saturating_add(reading.risen).saturating_sub(reading.promised);
-        let beside_scopes = self.granted.min(allowance::fitting(reading, room));
-        let allowed = reading.promised.saturating_add(beside_scopes).max(self.granted);
-        if reading.risen <= allowed {
-            return Decision::Allow(allowed);
-        }
-        self.block = reading.block.max(self.block / 2);
-        Decision::Collect(Collection::Minor)
     }
 
-    /// With no more than a small heap's garbage held, it is not worth a major collection to look.
-    fn is_overdue(&self, reading: &Reading) -> bool {
-        let held = reading.level.saturating_sub_unsigned(reading.risen);
-        self.next_major.is_some_and(|due| reading.time >= due) && held > SMALL_HEAP_CEILING as i64
-    }
-
-    /// What a minor collection leaves above the live bytes is new live data or old garbage, and only a major
-    /// one can tell. As by the clock, it is not worth one to look among as little as a small heap's garbage.
-    fn left_too_much(&mut self, collection: Collection, reading: &Reading) -> bool {
-        let level = reading.level.max(0) as u64;
-        let saw_major = std::mem::replace(&mut self.majors, reading.majors) != reading.majors;
-        if saw_major || collection == Collection::Major {
-            (self.live, self.high) = (level, level.max(self.high - self.high / OLD_GARBAGE_DIVISOR));
-            return false;
-        }
-        let level = level.saturating_sub(reading.promised);
+    /// What a minor collection leaves above the live bytes is new live data or old garbage, and only a major one can
+    /// tell. It is not worth one to look among as little as a small heap's garbage.
+    fn left_too_much(&mut self, level: u64, reading: &Reading) -> bool {
         self.live = self.live.min(level);
-        let most =
-            allowance::ceiling(reading, self.block).min(allowance::fitting(reading, reading.room).max(LEAST_WANTED));
+        let most = self.ceiling(reading).min(Self::fitting(reading).max(LEAST));
         // A major collection makes the temporaries in use grow old. Allow for them, or each would cause another.
-        let slack = allowance::temporaries(self.block).min(self.high).max(LEAST_WANTED).min(most);
-        let bar =
-            (self.high + (self.high + self.granted) / OLD_GARBAGE_DIVISOR + slack).max(most.min(SMALL_HEAP_CEILING));
+        let slack = self.block.saturating_mul(TEMPORARIES).min(self.high).clamp(LEAST, most);
+        let least = most.min(SMALL_HEAP_CEILING).min(reading.garbage_limit.unwrap_or(u64::MAX));
+        let bar = (self.high + (self.high + self.granted) / PARTS + slack).max(least);
         level > bar || level - self.live > reading.room.max(self.granted)
     }
 
     /// Notes a collection that began at `start`. Arm the gauge with zero afterwards.
     pub fn collected(&mut self, collection: Collection, start: &Reading, cost: Duration) {
-        match (collection, self.phase) {
-            (Collection::Major, _) => {
-                self.next_major = Some(start.time + MAJOR_INTERVAL.max(cost * RUN_PER_COLLECTION))
-            }
-            (Collection::Minor, Phase::Armed(since)) => {
-                let (ceiling, elapsed) = (allowance::ceiling(start, self.block), start.time.saturating_sub(since));
-                self.allowance.observe(start, ceiling, cost, start.risen.max(self.granted), elapsed);
-            }
-            _ => {}
+        if let (Collection::Minor, Phase::Armed(since)) = (collection, self.phase) {
+            let weight = if self.minor_cost == 0.0 { 1.0 } else { 1.0 / PARTS as f64 };
+            self.rate = start.risen as f64 / start.time.saturating_sub(since).as_secs_f64().max(f64::EPSILON);
+            self.minor_cost += (cost.as_secs_f64() - self.minor_cost) * weight;
+            self.major_cost -= self.major_cost * weight;
+            self.block = start.block.max(self.block / 2);
         }
-        self.phase = Phase::Collected(collection, start.level);
+        self.phase = Phase::Collected(collection, start.level, cost);
+    }
+
+    /// Whether to collect before a wait for the card that is expected to take so long.
+    pub fn is_worth_hiding(&self, risen: u64, wait: Duration) -> bool {
+        wait.as_secs_f64() > self.minor_cost && risen >= self.worth(self.major_cost)
     }
 
     /// Whether the limit keeps forcing collections of a large heap: the program has gone through as much as it holds
     /// that way, so it is not just passing its peak.
     pub fn is_slowed_by_limit(&self) -> bool {
-        self.granted_near_limit > self.high.max(LEAST_WANTED)
+        self.granted_near_limit > self.high.max(LEAST)
     }
 
     /// Has the allowance worked out again. Arm the gauge with zero afterwards.

@@ -1,4 +1,4 @@
-//! Keeping host reads from costing page faults, on a Cumo that reads managed memory in place.
+//! Keeping host reads from costing page faults, wherever Cumo touches managed memory in place.
 //!
 //! A page that the host touches leaves the card, and where that keeps happening, the driver slows each fault that
 //! brings it back to about 200 µs. Cumo waits for the device just before it touches an array, and that wait
@@ -14,16 +14,15 @@ mod origins;
 
 use crate::cumo::{self, Library};
 use crate::ruby::process;
-use crate::vm::types::DataType;
 use crate::vm::{self, frames};
 use cumo_pool_core::allocator::{Request, Residence};
 use cumo_pool_core::base::size::KIB;
 use magnus::prelude::*;
-use magnus::rb_sys::AsRawValue;
-use magnus::{RClass, RModule, Ruby};
+use magnus::rb_sys::{AsRawValue, FromRawValue};
+use magnus::{RClass, RModule, Ruby, Value};
 use origins::{BlockOrigin, HostUse};
 use rb_sys::VALUE;
-use std::ffi::{c_int, c_uint, c_void};
+use std::ffi::c_int;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
@@ -40,12 +39,8 @@ const MASK: &str = "Bit";
 const FILLED_BY_ATOMICS: [&str; 3] = [MASK, "UInt32", "UInt64"];
 
 struct Watching {
-    synchronize: unsafe extern "C" fn() -> c_uint,
-    copy: Option<unsafe extern "C" fn(*mut c_void, *const c_void, usize, c_uint) -> c_uint>,
     /// Waits, and then reads a flag in pinned memory, which a kernel sets for a division by zero and the like.
     read_flag: Option<unsafe extern "C" fn(*mut c_int) -> bool>,
-    /// The start of an array's memory, or of a view's base's. It allocates nothing.
-    address_of: unsafe extern "C" fn(VALUE) -> u64,
     atomic_classes: Vec<VALUE>,
     mask_class: Option<VALUE>,
 }
@@ -77,14 +72,9 @@ pub fn install(ruby: &Ruby, library: &Library) -> Option<()> {
     let (atomic_classes, mask_class) = (FILLED_BY_ATOMICS.into_iter().filter_map(class).collect(), class(MASK));
     // SAFETY: the signatures are those of Cumo's and CUDA's headers, and each hook has that of its import.
     unsafe {
-        let address_of = library.import(c"cumo_na_get_pointer")?;
-        let (copy, read_flag) = (library.import(c"cudaMemcpy"), library.import(c"cumo_cuda_runtime_error_flag_get"));
-        let mut hooks = vec![("cudaDeviceSynchronize", synchronize as *const ())];
-        hooks.extend(copy.and(Some(("cudaMemcpy", copy_by_driver as *const ()))));
-        hooks.extend(read_flag.and(Some(("cumo_cuda_runtime_error_flag_get", wait_for_flag as *const ()))));
-        let synchronize = cumo::get()?.synchronize?;
-        WATCHING.set(Watching { synchronize, copy, read_flag, address_of, atomic_classes, mask_class }).ok()?;
-        library.rebind(&hooks).ok()
+        let read_flag = library.import(c"cumo_cuda_runtime_error_flag_get");
+        WATCHING.set(Watching { read_flag, atomic_classes, mask_class }).ok()?;
+        library.rebind(&[("cumo_cuda_runtime_error_flag_get", read_flag.and(Some(wait_for_flag as *const ()))?)]).ok()
     }
 }
 
@@ -146,53 +136,45 @@ fn take_back_wait(address: u64) {
     origins::set_use(address, None);
 }
 
-/// `cudaDeviceSynchronize`.
-unsafe extern "C" fn synchronize() -> c_uint {
-    // SAFETY: it was set before the hook was installed.
-    let watching = unsafe { WATCHING.get().unwrap_unchecked() };
-    if let Some(ruby) = vm::ruby_if_usable() {
-        // SAFETY: the GVL is held, so there is a frame. Cumo's function raises only for an array that a scope has
-        // freed, as the method is about to, and this frame owns nothing.
-        unsafe {
-            let receiver = rb_sys::rb_current_receiver();
-            let is_repeated = RECEIVER.load(Relaxed) == receiver;
-            IS_REPEATED.store(is_repeated, Relaxed);
-            if !is_repeated {
-                RECEIVER.store(receiver, Relaxed);
-                let address =
-                    DataType::of(receiver).is_some_and(cumo::is_array).then(|| (watching.address_of)(receiver));
-                let is_mask = address.is_some() && Some(rb_sys::rb_obj_class(receiver)) == watching.mask_class;
-                note_wait(&ruby, address, if is_mask { HostUse::Indexes } else { HostUse::Reads });
-            }
-        }
-    }
-    // SAFETY: this is the call that Cumo asked for.
-    unsafe { (watching.synchronize)() }
+fn receiver(_gvl: &Ruby) -> VALUE {
+    // SAFETY: Cumo waits and copies in its methods, so there is a frame.
+    unsafe { rb_sys::rb_current_receiver() }
 }
 
-/// `cudaMemcpy`, with which Cumo fetches an answer. If the method has waited only once, that was for this copy, and the
+/// Call it before Cumo waits for the whole device.
+pub fn waiting() {
+    let Some((watching, ruby)) = WATCHING.get().zip(vm::ruby_if_usable()) else { return };
+    let receiver = receiver(&ruby);
+    let is_repeated = RECEIVER.load(Relaxed) == receiver;
+    IS_REPEATED.store(is_repeated, Relaxed);
+    if !is_repeated {
+        RECEIVER.store(receiver, Relaxed);
+        // SAFETY: a receiver is live.
+        let (array, class) = unsafe { (Value::from_raw(receiver), rb_sys::rb_obj_class(receiver)) };
+        let address = vm::objects::data_type(array).is_some_and(cumo::is_array).then(|| cumo::block_of(array));
+        note_wait(&ruby, address, if Some(class) == watching.mask_class { HostUse::Indexes } else { HostUse::Reads });
+    }
+}
+
+/// Call it before the driver copies from a block. If the method has waited only once, that was for this copy, and the
 /// host has touched nothing. If it waited before, it worked the answer out on the host, as `any?` does for a small mask.
-unsafe extern "C" fn copy_by_driver(to: *mut c_void, from: *const c_void, length: usize, kind: c_uint) -> c_uint {
-    // SAFETY: the GVL is held, so there is a frame.
-    let receiver = vm::ruby_if_usable().map(|_| unsafe { rb_sys::rb_current_receiver() });
-    if receiver == Some(RECEIVER.load(Relaxed)) {
+pub fn copying(from: u64) {
+    if vm::ruby_if_usable().map(|ruby| receiver(&ruby)) == Some(RECEIVER.load(Relaxed)) {
         let host_use = IS_REPEATED.load(Relaxed).then_some(HostUse::Answers);
         if host_use.is_none() {
             take_back_wait(AWAITED.load(Relaxed));
         }
-        origins::set_use(from as u64, host_use);
+        origins::set_use(from, host_use);
+        // A further read of the same array is not a second wait of this method's.
+        RECEIVER.store(0, Relaxed);
     }
     forget_latest();
-    // SAFETY: both were set before the hook was installed, and this is the call that Cumo asked for.
-    unsafe { WATCHING.get().and_then(|it| it.copy).unwrap_unchecked()(to, from, length, kind) }
 }
 
 /// `cumo_cuda_runtime_error_flag_get`. It may raise, while this frame owns nothing.
 unsafe extern "C" fn wait_for_flag(flag: *mut c_int) -> bool {
     // Its wait passes for a repeated one.
-    // SAFETY: the GVL is held, so there is a frame.
-    let receiver = vm::ruby_if_usable().map_or(0, |_| unsafe { rb_sys::rb_current_receiver() });
-    RECEIVER.store(receiver, Relaxed);
+    RECEIVER.store(vm::ruby_if_usable().map_or(0, |ruby| receiver(&ruby)), Relaxed);
     forget_latest();
     // SAFETY: both were set before the hook was installed, and this is the call that Cumo asked for.
     let is_set = unsafe { WATCHING.get().and_then(|it| it.read_flag).unwrap_unchecked()(flag) };

@@ -1,0 +1,58 @@
+//! Keeping a quarter of Ruby's heap free, so that minor collections stay minor.
+//!
+//! While under a fifth of its slots are free, Ruby makes every fourth collection major. It then allows itself more
+//! slots, but from 3.4 it adds them only as objects need them, which a program of large arrays never does. So they are
+//! filled with garbage. One object on each new page stays alive, because Ruby does not count an empty page.
+
+use super::holder::{self, Held};
+use super::{protected, statistics};
+use cumo_pool_core::base::fork::PerProcess;
+use cumo_pool_core::base::sync::Mutex;
+use magnus::{Error, Ruby};
+use rb_sys::VALUE;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+/// A page has over 1,600 of the smallest slots.
+const PIN_EVERY: u64 = 1024;
+
+/// The pins go once Ruby has begun so many collections in a row, so that its heap can shrink as usual.
+const MOST_OWN_COLLECTIONS: u32 = 3;
+
+static PINS: PerProcess<Mutex<Vec<VALUE>>> = PerProcess::empty();
+static OWN_COLLECTIONS: AtomicU32 = AtomicU32::new(0);
+
+struct Pins;
+
+impl Held for Pins {
+    fn marked(&self) {
+        let Some(mut pins) = PINS.get().map(Mutex::lock) else { return };
+        if OWN_COLLECTIONS.fetch_add(1, Relaxed) >= MOST_OWN_COLLECTIONS {
+            pins.clear();
+        }
+        // SAFETY: Ruby is marking, and each pin has been marked in every collection since it was made.
+        pins.iter().for_each(|&pin| unsafe { rb_sys::rb_gc_mark(pin) });
+    }
+}
+
+/// Call it after each collection that the pool asked for.
+pub(super) fn keep_spare(ruby: &Ruby) -> Result<(), Error> {
+    OWN_COLLECTIONS.store(0, Relaxed);
+    let (live, collections) = (statistics::marked_slots(ruby), ruby.gc_count());
+    let pins = PINS.get_or_init(Mutex::default);
+    if statistics::slots(ruby) > 2 * live {
+        pins.lock().clear();
+    }
+    let is_short = || statistics::slots(ruby) < live + live / 3 && statistics::allocatable_slots(ruby) > 0;
+    while is_short() && ruby.gc_count() == collections {
+        let mut last = 0;
+        // SAFETY: the GVL is held, and making an object checks for no interrupt.
+        protected(|| (0..PIN_EVERY).for_each(|_| last = unsafe { rb_sys::rb_ary_new() }))?;
+        pins.lock().push(last);
+    }
+    Ok(())
+}
+
+pub(super) fn init(ruby: &Ruby) -> Result<(), Error> {
+    // SAFETY: the GVL is held, and the holder is live.
+    holder::wrap(ruby, Pins).map(|(holder, _)| unsafe { rb_sys::rb_gc_register_mark_object(holder) })
+}
