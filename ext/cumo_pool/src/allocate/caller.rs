@@ -21,7 +21,6 @@ pub enum Caller<'a> {
 /// How much of Ruby a step of the ladder may use.
 #[derive(Clone, Copy)]
 pub(super) enum Access<'a> {
-    None,
     /// Only C functions that check for no interrupt.
     Functions(&'a Ruby),
     Methods(&'a Ruby),

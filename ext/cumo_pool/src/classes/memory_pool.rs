@@ -1,16 +1,17 @@
 //! The default pool: its switch, limit and counters, for the current device.
 
 use super::stream;
+use crate::gc;
 use crate::ruby::error::{self, OrRaise};
 use crate::ruby::process::{self, preview, runtime, settings};
 use crate::ruby::{argument, gvl, hash};
-use crate::{cumo, gc};
 use cumo_pool_core::allocator::Effort;
 use cumo_pool_core::pacer::Collection;
 use cumo_pool_core::pool::{Pool, Stats};
 use cumo_pool_core::source::Backend;
 use magnus::prelude::*;
 use magnus::{Error, RHash, RModule, Ruby, Symbol, Value, function};
+use std::sync::atomic::Ordering::Relaxed;
 
 /// Reads the current device's pool. Before the first use every counter is zero, and the driver stays closed.
 fn read_pool<T: Default>(ruby: &Ruby, read: fn(&Pool) -> T) -> Result<T, Error> {
@@ -40,7 +41,7 @@ pub fn stats_hash(ruby: &Ruby, stats: &Stats) -> Result<RHash, Error> {
         minor_collections: tally.minor,
         major_collections: tally.major,
         collection_seconds: tally.time.as_secs_f64(),
-        out_of_memory_errors: crate::ruby::process::started().map_or(0, |runtime| runtime.ladder.failures()),
+        out_of_memory_errors: process::started().map_or(0, |runtime| runtime.out_of_memory_errors.load(Relaxed)),
     }))
 }
 
@@ -72,20 +73,21 @@ fn set_garbage_limit(ruby: &Ruby, limit: Value) -> Result<(), Error> {
 fn trim(ruby: &Ruby) -> Result<u64, Error> {
     let Some(runtime) = process::started() else { return Ok(0) };
     let before = runtime.reserved();
-    cumo::drop_caches(ruby)?;
     gc::collect_now(ruby, runtime, Collection::Major)?;
     gvl::without(|| runtime.caches.empty_all(None))?.or_raise(ruby)?;
     Ok(before.saturating_sub(runtime.reserved()))
 }
 
-fn free_all_blocks(ruby: &Ruby, stream: Value) -> Result<(), Error> {
-    let stream = stream::last_handle(ruby, stream)?;
+/// Keeps the GVL, as Cumo's own does: a stream's finalizer calls it.
+fn free_all_blocks(ruby: &Ruby, arguments: &[Value]) -> Result<(), Error> {
+    ruby.check_arity(arguments.len(), 0..=1)?;
+    let stream = arguments.first().map_or(Ok(None), |&stream| stream::last_handle(ruby, stream))?;
     if process::is_unused() {
         return Ok(());
     }
     let runtime = runtime().or_raise(ruby)?;
     let pool = runtime.defaults.current().or_raise(ruby)?;
-    gvl::without(|| runtime.caches.empty(&**pool, stream))?.or_raise(ruby)
+    runtime.caches.empty(&**pool, stream).or_raise(ruby)
 }
 
 fn reset_peaks() {
@@ -97,26 +99,35 @@ fn check(ruby: &Ruby) -> Result<(), Error> {
     checked.map_err(|why| Error::new(ruby.get_inner(&error::GENERAL), why))
 }
 
-pub fn init(native: RModule) -> Result<(), Error> {
+/// Defines the eight methods of `Cumo::CUDA::MemoryPool` on `target`. Like Cumo's own they keep the GVL and check for
+/// no interrupt. They call a Ruby method only to ask an object for its stream handle.
+pub fn define_methods(target: RModule) -> Result<(), Error> {
     macro_rules! counter {
         ($name:literal, $read:expr) => {
-            native.define_singleton_method($name, function!(|ruby: &Ruby| current_stats(ruby).map($read), 0))?
+            target.define_singleton_method($name, function!(|ruby: &Ruby| current_stats(ruby).map($read), 0))?
         };
     }
     counter!("used_bytes", |stats| stats.used_bytes);
     counter!("free_bytes", |stats| stats.free_bytes);
     counter!("total_bytes", |stats| stats.used_bytes + stats.free_bytes);
-    native.define_singleton_method("n_free_blocks", function!(|ruby: &Ruby| read_pool(ruby, Pool::free_blocks), 0))?;
+    target.define_singleton_method("n_free_blocks", function!(|ruby: &Ruby| read_pool(ruby, Pool::free_blocks), 0))?;
+    target.define_singleton_method("enable", function!(|| settings().set_enabled(true), 0))?;
+    target.define_singleton_method("disable", function!(|| settings().set_enabled(false), 0))?;
+    target.define_singleton_method("enabled?", function!(|| settings().is_enabled(), 0))?;
+    target.define_singleton_method("free_all_blocks", function!(free_all_blocks, -1))
+}
+
+pub fn init(native: RModule) -> Result<(), Error> {
+    define_methods(native)?;
+    native.define_singleton_method("define_memory_pool_methods", function!(define_methods, 1))?;
     native.define_singleton_method("garbage_limit", function!(|| settings().garbage_limit(), 0))?;
     native.define_singleton_method("garbage_limit=", function!(set_garbage_limit, 1))?;
     native.define_singleton_method("trim", function!(trim, 0))?;
     native.define_singleton_method("stats", function!(|ruby: &Ruby| stats_hash(ruby, &current_stats(ruby)?), 0))?;
-    native.define_singleton_method("enabled?", function!(|| settings().is_enabled(), 0))?;
     native.define_singleton_method("switch", function!(|on: bool| settings().set_enabled(on), 1))?;
     native.define_singleton_method("backend", function!(backend, 0))?;
     native.define_singleton_method("limit", function!(limit, 0))?;
     native.define_singleton_method("limit=", function!(set_limit, 1))?;
-    native.define_singleton_method("free_all_blocks", function!(free_all_blocks, 1))?;
     native.define_singleton_method("reset_peaks", function!(reset_peaks, 0))?;
     native.define_singleton_method("check", function!(check, 0))
 }

@@ -1,101 +1,89 @@
-//! The retry ladder: the order of every step between a miss on the warm path and the error.
+//! The slow path: every step between a miss on the warm path and the error.
 //!
-//! Steps that keep the pool's bound on waste come first, the cheapest first. So a block is put where it may pin a
-//! segment only once no garbage is left. A program that has needed that is short of memory and not of collections,
-//! so it scavenges without collecting until a collection has helped it again.
+//! It runs outside the allocators, because a collection frees blocks and so must find no lock held. Steps that keep
+//! the pool's bound on holes come first, the cheapest first.
 
 use super::Effort;
-use crate::base::sync::{AtomicBool, AtomicU64};
+use crate::base::OutOfMemory;
 use crate::pacer::Collection;
-use std::sync::atomic::Ordering::Relaxed;
+use std::ops::ControlFlow::{self, Continue};
 
-/// Something to do before the request is tried again.
-#[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Step {
-    /// Nothing but more effort.
-    Try,
-    /// A minor collection, if the gauge is nearly due and has risen by the request. Reusing that memory is
-    /// cheaper than trading segments with the driver.
-    CollectYoung,
-    /// Empty the caches of the other allocators under the limit.
-    EmptyOthers,
-    Collect(Collection),
-    /// Run the user's handlers, and collect fully if there are any.
-    Handlers,
-}
+/// Other threads can refill the room that a collection made before this one gets it.
+const SHARED_ROUNDS: usize = 4;
 
-const STEPS: [(Step, Effort); 9] = [
-    (Step::Try, Effort::Grow),
-    (Step::CollectYoung, Effort::Grow),
-    (Step::Try, Effort::Reclaim),
-    (Step::EmptyOthers, Effort::Reclaim),
-    (Step::Collect(Collection::Minor), Effort::Reclaim),
-    (Step::Collect(Collection::Major), Effort::Reclaim),
-    (Step::Try, Effort::Scavenge),
-    (Step::Handlers, Effort::Scavenge),
-    (Step::Try, Effort::Headroom),
-];
+/// What the slow path is handed: one request, and the means to make room for it. Each method may end the climb, with
+/// the block, a failure that is not a lack of memory, or an interrupt.
+pub trait Climber {
+    type End;
 
-#[derive(Default)]
-pub struct Ladder {
-    /// The latest collection for a request did not make room for it, and scavenging did.
-    is_scavenging: AtomicBool,
-    failures: AtomicU64,
-}
+    /// Tries the request once, and goes on with the refusal.
+    fn attempt(&mut self, effort: Effort) -> ControlFlow<Self::End, OutOfMemory>;
 
-impl Ladder {
-    /// Each step, and the effort of the try that follows it.
-    pub fn steps(&self) -> impl Iterator<Item = (Step, Effort)> + use<> {
-        let is_scavenging = self.is_scavenging.load(Relaxed);
-        STEPS.into_iter().map(move |(step, effort)| {
-            (step, if is_scavenging && step == Step::EmptyOthers { Effort::Scavenge } else { effort })
-        })
+    /// Whether a minor collection is nearly due, and could well free enough for the request.
+    fn is_nearly_due(&self) -> bool;
+
+    /// Collects if it may, and says whether it did. A disabled GC rules out only a minor collection.
+    fn collect(&mut self, collection: Collection) -> ControlFlow<Self::End, bool>;
+
+    /// Empties every cache but that of the pool which refused.
+    fn empty_others(&mut self, _refusal: &OutOfMemory) -> ControlFlow<Self::End> {
+        Continue(())
     }
 
-    /// Notes the step that satisfied a request.
-    pub fn ended_at(&self, step: Step, effort: Effort) {
-        match (step, effort) {
-            (Step::Collect(_), _) => self.is_scavenging.store(false, Relaxed),
-            (Step::Try, Effort::Scavenge) => self.is_scavenging.store(true, Relaxed),
-            _ => {}
+    fn has_other_threads(&mut self) -> ControlFlow<Self::End, bool> {
+        Continue(false)
+    }
+
+    /// Sleeps briefly if another thread is running finalizers, and says whether it did. It gives up in the end.
+    fn wait_for_finalizers(&mut self) -> ControlFlow<Self::End, bool> {
+        Continue(false)
+    }
+
+    /// Runs the user's handlers, and says whether there are any.
+    fn run_handlers(&mut self, _refusal: &OutOfMemory) -> ControlFlow<Self::End, bool> {
+        Continue(false)
+    }
+}
+
+/// Takes the steps until one ends the climb. If none does, it gives the last refusal.
+pub fn climb<C: Climber>(climber: &mut C) -> ControlFlow<C::End, OutOfMemory> {
+    climber.attempt(Effort::Grow)?;
+
+    // Reusing young garbage is cheaper than trading segments with the driver.
+    let collected_young = climber.is_nearly_due() && climber.collect(Collection::Minor)?;
+    if collected_young {
+        climber.attempt(Effort::Grow)?;
+    }
+
+    let refusal = retry(climber, Effort::Reclaim)?;
+    if refusal.could_fit() && !collected_young && climber.collect(Collection::Minor)? {
+        retry(climber, Effort::Reclaim)?;
+    }
+
+    let is_shared = refusal.could_fit() && climber.has_other_threads()?;
+    for _ in 0..if is_shared { SHARED_ROUNDS } else { 1 } {
+        if climber.collect(Collection::Major)? {
+            retry(climber, Effort::Reclaim)?;
+        }
+        while is_shared && climber.wait_for_finalizers()? {
+            retry(climber, Effort::Reclaim)?;
         }
     }
 
-    pub fn failed(&self) {
-        self.failures.fetch_add(1, Relaxed);
+    let refusal = climber.attempt(Effort::Scavenge)?;
+    if climber.run_handlers(&refusal)? {
+        climber.collect(Collection::Major)?;
+        retry(climber, Effort::Scavenge)?;
     }
-
-    /// How many requests no step could help.
-    pub fn failures(&self) -> u64 {
-        self.failures.load(Relaxed)
-    }
+    climber.attempt(Effort::Headroom)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    /// The collections that run for a request which the first step that `helps` satisfies.
-    fn collections(ladder: &Ladder, helps: impl Fn(Step, Effort) -> bool) -> usize {
-        let mut count = 0;
-        let mut steps = ladder.steps().inspect(|(step, _)| count += usize::from(matches!(step, Step::Collect(_))));
-        steps.find(|&(step, effort)| helps(step, effort)).inspect(|&(step, effort)| ladder.ended_at(step, effort));
-        drop(steps);
-        count
+/// Tries the request, and again with the other caches emptied, as freed blocks may sit in any of them.
+fn retry<C: Climber>(climber: &mut C, effort: Effort) -> ControlFlow<C::End, OutOfMemory> {
+    let refusal = climber.attempt(effort)?;
+    if !refusal.could_fit() {
+        return Continue(refusal);
     }
-
-    #[test]
-    fn scavenging_comes_after_the_collections_until_they_are_seen_not_to_help() {
-        let (ladder, scavenging) = (Ladder::default(), |_, effort| effort >= Effort::Scavenge);
-        assert_eq!([(); 2].map(|()| collections(&ladder, scavenging)), [2, 0]);
-        assert_eq!(collections(&ladder, |step, _| step == Step::Collect(Collection::Minor)), 1);
-        assert_eq!(collections(&ladder, scavenging), 2);
-    }
-
-    #[test]
-    fn a_request_fails_only_after_both_collections() {
-        let ladder = Ladder::default();
-        collections(&ladder, |_, effort| effort >= Effort::Scavenge);
-        assert_eq!(collections(&ladder, |_, _| false), 2);
-    }
+    climber.empty_others(&refusal)?;
+    climber.attempt(effort)
 }

@@ -18,7 +18,7 @@ pub use adapter::Adapter;
 pub use cache::Cache;
 pub use direct::Direct;
 pub use interface::{Allocator, Block, Effort, Request, Residence};
-pub use ladder::{Ladder, Step};
+pub use ladder::{Climber, climb};
 pub use locked::Locked;
 pub use meter::{Meter, Usage};
 pub use router::Router;

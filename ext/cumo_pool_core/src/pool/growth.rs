@@ -16,8 +16,8 @@ pub struct Growth {
     pub overhead_cap: OverheadCap,
     /// The address of the initial segment, which goes back only on request or to make room.
     pub initial: Option<u64>,
-    /// The size of the request that was just refused growth, and why. Its retry at more effort goes on from there.
-    refused: Option<(u64, Box<OutOfMemory>)>,
+    /// Collections did not make room for the latest request, and a hole did. The next need not collect for one.
+    pub is_scavenging: bool,
 }
 
 /// One request on its way through the slow path.
@@ -80,18 +80,9 @@ impl Pool {
             return Err(self.over_limit(need.size, need.queue, ceiling));
         }
         let planned = self.plan(need, leeway);
-        let earlier = self.growth.lock().refused.take();
-        let mut refusal = match earlier.filter(|(size, _)| *size == need.size && need.effort == Effort::Reclaim) {
-            Some((_, refusal)) => refusal,
-            None => {
-                self.make_way(need, planned);
-                refusal_or_return!(self.grow(need, planned))
-            }
-        };
-        if need.effort == Effort::Grow {
-            self.growth.lock().refused = Some((need.size, refusal));
-            return Err(Error::NeedsMoreEffort);
-        }
+        self.make_way(need, planned);
+        let mut refusal = refusal_or_return!(self.grow(need, planned));
+        need.effort.allows(Effort::Reclaim)?;
         // More than one round is needed only if another thread takes the room, or the driver refuses it.
         while let Some((segment, released)) = self.make_room(need, planned, &refusal)? {
             refusal = refusal_or_return!(self.grow(need, segment));
@@ -102,14 +93,16 @@ impl Pool {
         if let Some(address) = self.borrow(need, by_the_rules)? {
             return Ok(address);
         }
-        if need.effort >= Effort::Scavenge {
+        if std::mem::take(&mut self.growth.lock().is_scavenging) || need.effort >= Effort::Scavenge {
             // A block in the wrong place is slower, or pins a segment, but is not wrong.
-            if let Some(address) = self.reuse(need, anywhere)? {
+            if let Some(address) =
+                self.reuse(need, anywhere)?.map_or_else(|| self.borrow(need, anywhere), |it| Ok(Some(it)))?
+            {
+                self.growth.lock().is_scavenging = true;
                 return Ok(address);
             }
-            if let Some(address) = self.borrow(need, anywhere)? {
-                return Ok(address);
-            }
+        }
+        if need.effort >= Effort::Scavenge {
             // Too few to make room, but the headroom may add the rest. The source retries a failed release.
             _ = self.release_empties(|_, _| true);
             refusal = refusal_or_return!(self.grow(need, need.size));

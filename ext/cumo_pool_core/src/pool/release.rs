@@ -110,7 +110,8 @@ impl Pool {
 
     pub(super) fn release_cached(&self, stream: Option<StreamHandle>) -> Result<()> {
         if stream.is_none() {
-            self.growth.lock().overhead_cap = Default::default();
+            let mut growth = self.growth.lock();
+            (growth.overhead_cap, growth.is_scavenging) = Default::default();
         }
         for lane in self.all_lanes() {
             let mut state = lane.state.lock();

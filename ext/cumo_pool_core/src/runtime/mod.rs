@@ -10,8 +10,8 @@ pub use preview::Preview;
 pub use reclaim::Caches;
 pub use settings::{Settings, parse_switch};
 
-use crate::allocator::{Allocator, Block, Effort, Ladder, Request, Shared};
-use crate::base::sync::Mutex;
+use crate::allocator::{Allocator, Block, Effort, Request, Shared};
+use crate::base::sync::{AtomicU64, Mutex};
 use crate::base::{Context, Error, Kind, Owner, Result, size};
 use crate::buffer::Quarantine;
 use crate::pacer::Gauge;
@@ -26,7 +26,8 @@ pub struct Runtime {
     pub caches: Caches,
     pub quarantine: Arc<Quarantine>,
     pub gauge: Gauge,
-    pub ladder: Ladder,
+    /// How many requests no step of the slow path could help.
+    pub out_of_memory_errors: AtomicU64,
     /// The allocator of each of Cumo's blocks that is not from the default pools. Cumo frees by address alone.
     routed: Mutex<HashMap<u64, Shared>>,
 }
@@ -38,8 +39,8 @@ impl Runtime {
         let (defaults, quarantine) = (Arc::new(DefaultPools::new(&machine, settings)?), Arc::<Quarantine>::default());
         let caches = Caches::new(machine.clone(), quarantine.clone());
         defaults.pools().iter().for_each(|pool| caches.register_pool(pool));
-        let (gauge, ladder, routed) = Default::default();
-        Ok(Self { machine, defaults, caches, quarantine, gauge, ladder, routed })
+        let (gauge, out_of_memory_errors, routed) = Default::default();
+        Ok(Self { machine, defaults, caches, quarantine, gauge, out_of_memory_errors, routed })
     }
 
     /// A new pool, on `device` or the calling thread's, whose cache is emptied when others run out.

@@ -3,12 +3,13 @@
 use crate::program::{Event, Program};
 use crate::ruby::{Freeing, Heap};
 use crate::stock::StockPool;
-use cumo_pool_core::allocator::{Allocator, Effort, Ladder, Request, Step};
+use cumo_pool_core::allocator::{Allocator, Climber, Effort, Request, climb};
 use cumo_pool_core::base::size::{self, GIB, MIB};
-use cumo_pool_core::base::{Kind, Owner, StreamHandle};
+use cumo_pool_core::base::{Error, Kind, OutOfMemory, Owner, Refusal, StreamHandle};
 use cumo_pool_core::pacer::{Collection, Decision, Gauge, Pacer, Reading};
 use cumo_pool_core::pool::{Pool, PoolOptions};
 use cumo_pool_core::source::SimulatedSource;
+use std::ops::ControlFlow::{self, Break, Continue};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -83,7 +84,6 @@ struct Process {
     heap: Heap,
     gauge: Gauge,
     pacer: Pacer,
-    ladder: Ladder,
     /// The address and size of each block.
     blocks: Vec<(u64, u64)>,
     /// The level after the latest major collection.
@@ -91,13 +91,37 @@ struct Process {
     outcome: Outcome,
 }
 
+/// A request on the slow path.
+struct Miss<'a>(&'a mut Process, Request);
+
+impl Climber for Miss<'_> {
+    type End = u64;
+
+    fn attempt(&mut self, effort: Effort) -> ControlFlow<u64, OutOfMemory> {
+        match self.0.pool.allocate(Request { effort, young: self.0.gauge.risen(), ..self.1 }) {
+            Ok(block) => Break(block.address),
+            Err(Error::OutOfMemory(refusal)) => Continue(*refusal),
+            Err(_) => Continue(OutOfMemory::new(self.1.size, Refusal::Limit, u64::MAX, 0)),
+        }
+    }
+
+    fn is_nearly_due(&self) -> bool {
+        self.0.gauge.is_nearly_due_for(self.1.size)
+    }
+
+    fn collect(&mut self, collection: Collection) -> ControlFlow<u64, bool> {
+        self.0.collect(collection);
+        Continue(true)
+    }
+}
+
 impl Process {
     fn new(setup: Setup) -> Self {
         let card = Arc::new(SimulatedSource::with_capacity(Kind::Managed, setup.limit));
         let (pool, stock) = (Pool::new(card, PoolOptions::default()).unwrap(), StockPool::new(setup.limit));
-        let (gauge, pacer, ladder, blocks, outcome) = Default::default();
+        let (gauge, pacer, blocks, outcome) = Default::default();
         let heap = Heap::new(setup.freeing, setup.objects);
-        Self { setup, pool, stock, heap, gauge, pacer, ladder, blocks, old_level: 0, outcome }
+        Self { setup, pool, stock, heap, gauge, pacer, blocks, old_level: 0, outcome }
     }
 
     fn play(&mut self, event: Event) -> Option<()> {
@@ -128,16 +152,7 @@ impl Process {
         if let Ok(block) = self.pool.allocate(Request { effort: Effort::Cached, ..request }) {
             return Some(block.address);
         }
-        let address = self.ladder.steps().find_map(|(step, effort)| {
-            match step {
-                Step::CollectYoung if self.gauge.is_nearly_due_for(size) => self.collect(Collection::Minor),
-                Step::Collect(collection) => self.collect(collection),
-                _ => {}
-            }
-            let block = self.pool.allocate(Request { effort, young: self.gauge.risen(), ..request }).ok()?;
-            self.ladder.ended_at(step, effort);
-            Some(block.address)
-        });
+        let address = climb(&mut Miss(self, request)).break_value();
         let stats = self.pool.stats();
         self.count_calls(stats.driver_allocations, stats.driver_frees, stats.reserved_bytes);
         address
