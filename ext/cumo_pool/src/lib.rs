@@ -18,7 +18,7 @@ mod ruby;
 mod scope;
 mod vm;
 
-use magnus::{Error, Module, Ruby};
+use magnus::{Error, Module, Object, Ruby};
 
 #[magnus::init(name = "cumo_pool")]
 fn init(ruby: &Ruby) -> Result<(), Error> {
@@ -32,6 +32,7 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     gc::init(native)?;
     scope::init(ruby, native)?;
     classes::init(ruby, gem, native)?;
+    native.define_singleton_method("with_limit", ruby::function!(allocate::quota::with_limit, 1))?;
     attach::init(native)?;
     c_api::init(native)
 }

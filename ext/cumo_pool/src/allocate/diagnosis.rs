@@ -16,7 +16,7 @@ enum Account {
 }
 
 pub fn exhausted(_: Caller, mut details: OutOfMemory, origin: Origin) -> AllocationError {
-    if let Some(runtime) = process::started().filter(|_| details.refusal != Refusal::PoolLimit) {
+    if let Some(runtime) = process::started().filter(|_| !matches!(details.refusal, Refusal::PoolLimit | Refusal::BlockLimit)) {
         details.neighbours = neighbours(runtime, &details, origin).unwrap_or_default();
     }
     observe::failed(&details);

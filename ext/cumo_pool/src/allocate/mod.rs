@@ -11,6 +11,8 @@ mod ladder;
 #[forbid(unsafe_code)]
 mod new_pool;
 #[forbid(unsafe_code)]
+pub mod quota;
+#[forbid(unsafe_code)]
 pub mod route;
 
 pub use caller::{AllocationError, Caller, Origin};
@@ -27,7 +29,8 @@ use magnus::Ruby;
 /// has done nothing, in any other case.
 #[inline(always)]
 pub fn warm_array(ruby: &Ruby, request: &Request) -> Option<u64> {
-    let runtime = process::started().filter(|_| !observe::is_watching() && route::current(ruby).is_none())?;
+    let is_plain = !observe::is_watching() && !quota::is_any_open() && route::current(ruby).is_none();
+    let runtime = process::started().filter(|_| is_plain)?;
     runtime.try_allocate_array(request).inspect(|_| gc::pace(runtime))
 }
 
@@ -40,6 +43,12 @@ pub fn block(
     attempt: impl Fn(&Runtime, Request) -> Result<Block>,
 ) -> Result<Block, AllocationError> {
     let runtime = process::runtime()?;
+    let bounded = (quota::is_any_open() && !matches!(caller, Caller::Native)).then(|| caller.ruby()).flatten();
+    if let Some(ruby) = &bounded
+        && let Some(refusal) = quota::refusal(ruby, runtime, request.size).map_err(AllocationError::Ruby)?
+    {
+        return Err(diagnosis::exhausted(caller, refusal, Origin::Chosen));
+    }
     let block = match attempt(runtime, Request { effort: Effort::Cached, ..request }) {
         Err(Error::NeedsMoreEffort | Error::OutOfMemory(_)) => {
             ladder::climb(caller, origin, request.size, &|runtime, effort| {
@@ -52,6 +61,20 @@ pub fn block(
     if !matches!(caller, Caller::Native) {
         gc::pace(runtime);
     }
+    bounded.inspect(|ruby| quota::charge(ruby, block.address, block.size));
     observe::allocated(|| caller.ruby(), request.size, &block, origin == Origin::Default);
     Ok(block)
+}
+
+/// Before the block of an array or a buffer becomes reusable, on any thread.
+#[inline]
+pub fn freeing(address: u64) {
+    quota::freeing(address);
+    observe::freeing(address);
+}
+
+/// The same, where the program is known to have asked for the free.
+pub fn freeing_by_hand(address: u64) {
+    quota::freeing(address);
+    observe::freeing_by_hand(address);
 }

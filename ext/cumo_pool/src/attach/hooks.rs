@@ -1,10 +1,10 @@
 //! The functions that Cumo calls in place of its three imports.
 
-use super::{placement, scopes};
+use super::{placement, scopes, scratch};
 use crate::allocate::{self, Caller, Origin, route};
 use crate::ruby::error::{self, OrRaise};
 use crate::ruby::process;
-use crate::{cumo, gc, observe};
+use crate::{cumo, gc};
 use cumo_pool_core::allocator::Request;
 use cumo_pool_core::base::{Error as CoreError, Owner, StreamHandle, status};
 use cumo_pool_core::driver::Driver;
@@ -38,6 +38,7 @@ pub unsafe extern "C" fn allocate(pointer: *mut u64, size: usize, _flags: c_uint
     };
     let Some(address) = address else { return UNKNOWN };
     origin.inspect(|&origin| placement::allocated(&request, address, origin));
+    scratch::allocated(&ruby, address);
     // SAFETY: Cumo passes the address of a local.
     unsafe { pointer.write(address) };
     status::SUCCESS
@@ -51,14 +52,15 @@ pub unsafe extern "C" fn allocate(pointer: *mut u64, size: usize, _flags: c_uint
 unsafe fn allocate_slowly(ruby: &Ruby, request: Request) -> Option<u64> {
     let allocated = catch_unwind(AssertUnwindSafe(|| allocate_array(ruby, request))).ok()?;
     // SAFETY: no lock is held, and nothing in this frame is left to drop.
-    Some(allocated.unwrap_or_else(|error| unsafe { error::raise(ruby, error) }))
+    Some(allocated.unwrap_or_else(|error| unsafe { error::raise(ruby, error, scratch::abandon) }))
 }
 
 /// `cudaFree`. Cumo reports a failure, or raises it. Its static destructors call this
 /// after Ruby is gone.
 pub unsafe extern "C" fn free(pointer: *mut c_void) -> c_uint {
     let warm = catch_unwind(|| {
-        observe::freeing(pointer as u64);
+        scratch::freeing(pointer as u64);
+        allocate::freeing(pointer as u64);
         process::started().is_some_and(|runtime| runtime.try_free_array(pointer as u64))
     });
     // SAFETY: the pointer is Cumo's argument.

@@ -8,6 +8,7 @@ mod hooks;
 mod pinned;
 mod placement;
 mod scopes;
+mod scratch;
 mod transfers;
 mod waits;
 
@@ -15,7 +16,8 @@ use crate::cumo;
 use crate::ruby::process;
 use cumo_pool_core::source::Backend;
 use magnus::prelude::*;
-use magnus::{Error, RModule, Ruby, function};
+use magnus::{Error, RModule, Ruby};
+use crate::ruby::{function};
 
 /// Returns why not, if the slots could not be rebound; they are then as they were.
 fn rebind(ruby: &Ruby) -> Option<String> {
@@ -50,6 +52,7 @@ fn try_rebind(ruby: &Ruby) -> Result<(), String> {
 }
 
 pub fn init(native: RModule) -> Result<(), Error> {
+    scratch::init(&Ruby::get_with(native));
     scopes::init(native)?;
     native.define_singleton_method("rebind", function!(rebind, 0))
 }

@@ -12,7 +12,8 @@ use cumo_pool_core::base::StreamHandle;
 use cumo_pool_core::driver::{Driver, Event};
 use magnus::prelude::*;
 use magnus::rb_sys::{AsRawValue, FromRawValue};
-use magnus::{Error, RModule, Ruby, Value, function};
+use magnus::{Error, RModule, Ruby, Value};
+use crate::ruby::{function};
 use rb_sys::{ID, VALUE, rb_data_type_t};
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -156,7 +157,7 @@ unsafe fn refuse_if_freed(ruby: &Ruby, array: Value) {
     };
     if let Some(line) = freed_at(array) {
         // SAFETY: the caller's promise.
-        unsafe { crate::ruby::error::raise(ruby, explain(line).unwrap_or_else(|interrupt| interrupt)) }
+        unsafe { crate::ruby::error::raise(ruby, explain(line).unwrap_or_else(|interrupt| interrupt), |_| ()) }
     }
 }
 

@@ -5,7 +5,8 @@ mod outcome;
 
 use heap::Heap;
 use magnus::prelude::*;
-use magnus::{Error, RModule, function};
+use magnus::{Error, RModule};
+use crate::ruby::{function};
 use outcome::{Failure, Outcome, Status};
 use std::ffi::{c_char, c_int};
 

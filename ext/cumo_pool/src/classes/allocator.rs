@@ -8,7 +8,8 @@ use cumo_pool_core::allocator::{Effort, Meter, Shared};
 use cumo_pool_core::base::{Error as CoreError, Kind, Limit};
 use cumo_pool_core::pool::{Pool, PoolOptions};
 use magnus::prelude::*;
-use magnus::{Error, RHash, RModule, Ruby, Value, function, method};
+use magnus::{Error, RHash, RModule, Ruby, Value};
+use crate::ruby::{function, method};
 use std::sync::Arc;
 
 #[magnus::wrap(class = "CumoPool::Native::Allocator", free_immediately, frozen_shareable)]

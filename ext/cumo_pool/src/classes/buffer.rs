@@ -9,7 +9,7 @@ use crate::allocate::{self, Caller, Origin, route};
 use crate::ruby::error::{self, OrRaise};
 use crate::ruby::{argument, gvl, process};
 use crate::vm::objects;
-use crate::{gc, observe, scope};
+use crate::{gc, scope};
 use cumo_pool_core::allocator::Request;
 use cumo_pool_core::base::{Owner, Result as CoreResult};
 use cumo_pool_core::buffer::Buffer;
@@ -17,7 +17,8 @@ use cumo_pool_core::runtime::Runtime;
 use magnus::prelude::*;
 use magnus::rb_sys::{AsRawValue, FromRawValue, protect};
 use magnus::typed_data::Obj;
-use magnus::{Error, RModule, RString, Ruby, Symbol, Value, function, method};
+use magnus::{Error, RModule, RString, Ruby, Symbol, Value};
+use crate::ruby::{function, method};
 use std::sync::OnceLock;
 
 #[derive(magnus::TypedData)]
@@ -167,7 +168,7 @@ impl RubyBuffer {
         let (size, before) = (argument::bytes(ruby, "size", size)?, this.inner.size());
         let inner = this.usable(ruby)?;
         allocate::block(Caller::Buffer(ruby), this.origin, Request::new(size, Owner::Buffer), |_, request| {
-            inner.resize(size, request.effort, observe::freeing_by_hand)
+            inner.resize(size, request.effort, allocate::freeing_by_hand)
         })
         .or_raise(ruby)?;
         gc::report(size as isize - before as isize);
@@ -190,9 +191,9 @@ impl RubyBuffer {
     }
 
     fn free(ruby: &Ruby, this: &Self) -> Result<(), Error> {
-        let freed = match this.inner.try_free(observe::freeing_by_hand) {
+        let freed = match this.inner.try_free(allocate::freeing_by_hand) {
             Some(freed) => freed,
-            None => gvl::without(|| this.inner.free(observe::freeing_by_hand))?,
+            None => gvl::without(|| this.inner.free(allocate::freeing_by_hand))?,
         };
         this.note_free(&freed);
         freed.map(drop).or_raise(ruby)
@@ -215,7 +216,7 @@ impl RubyBuffer {
 
 impl Drop for RubyBuffer {
     fn drop(&mut self) {
-        let freed = self.inner.free(observe::freeing);
+        let freed = self.inner.free(allocate::freeing);
         self.note_free(&freed);
         if let Err(error) = freed {
             error::report_failed_free(&error);

@@ -6,7 +6,8 @@ use crate::ruby::{argument, process};
 use cumo_pool_core::allocator::{Cache, Direct, Meter, Router, Shared};
 use cumo_pool_core::base::{Error as CoreError, Result as CoreResult};
 use magnus::prelude::*;
-use magnus::{Error, RArray, RModule, Ruby, Value, function};
+use magnus::{Error, RArray, RModule, Ruby, Value};
+use crate::ruby::{function};
 use std::sync::Arc;
 
 fn direct(ruby: &Ruby, kind: Value, device: Value) -> Result<RubyAllocator, Error> {

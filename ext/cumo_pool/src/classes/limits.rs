@@ -6,7 +6,8 @@ use crate::ruby::process::{preview, runtime, settings};
 use crate::ruby::{argument, gvl, hash};
 use cumo_pool_core::source::Backend;
 use magnus::prelude::*;
-use magnus::{Error, RHash, RModule, Ruby, Value, function};
+use magnus::{Error, RHash, RModule, Ruby, Value};
+use crate::ruby::{function};
 
 fn set_device_limit(ruby: &Ruby, limit: Value, device: Value) -> Result<(), Error> {
     let (limit, device) = (argument::limit(ruby, limit)?, argument::exact(ruby, "device", device)?);

@@ -10,7 +10,8 @@ use cumo_pool_core::pacer::Collection;
 use cumo_pool_core::pool::{Pool, Stats};
 use cumo_pool_core::source::Backend;
 use magnus::prelude::*;
-use magnus::{Error, RHash, RModule, Ruby, Symbol, Value, function};
+use magnus::{Error, RHash, RModule, Ruby, Symbol, Value};
+use crate::ruby::{function};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Reads the current device's pool. Before the first use every counter is zero, and the driver stays closed.
@@ -79,9 +80,8 @@ fn trim(ruby: &Ruby) -> Result<u64, Error> {
 }
 
 /// Keeps the GVL, as Cumo's own does: a stream's finalizer calls it.
-fn free_all_blocks(ruby: &Ruby, arguments: &[Value]) -> Result<(), Error> {
-    ruby.check_arity(arguments.len(), 0..=1)?;
-    let stream = arguments.first().map_or(Ok(None), |&stream| stream::last_handle(ruby, stream))?;
+fn free_all_blocks(ruby: &Ruby, stream: Value) -> Result<(), Error> {
+    let stream = stream::last_handle(ruby, stream)?;
     if process::is_unused() {
         return Ok(());
     }
@@ -114,12 +114,11 @@ pub fn define_methods(target: RModule) -> Result<(), Error> {
     target.define_singleton_method("enable", function!(|| settings().set_enabled(true), 0))?;
     target.define_singleton_method("disable", function!(|| settings().set_enabled(false), 0))?;
     target.define_singleton_method("enabled?", function!(|| settings().is_enabled(), 0))?;
-    target.define_singleton_method("free_all_blocks", function!(free_all_blocks, -1))
+    target.define_singleton_method("free_all_blocks", function!(free_all_blocks, 1))
 }
 
 pub fn init(native: RModule) -> Result<(), Error> {
     define_methods(native)?;
-    native.define_singleton_method("define_memory_pool_methods", function!(define_methods, 1))?;
     native.define_singleton_method("garbage_limit", function!(|| settings().garbage_limit(), 0))?;
     native.define_singleton_method("garbage_limit=", function!(set_garbage_limit, 1))?;
     native.define_singleton_method("trim", function!(trim, 0))?;

@@ -6,7 +6,8 @@ use crate::ruby::{fill, hash};
 use cumo_pool_core::base::{Limit, parse_limit};
 use cumo_pool_core::observe::trace::{self, Format, Replay};
 use magnus::prelude::*;
-use magnus::{Error, RHash, RModule, RString, Ruby, function};
+use magnus::{Error, RHash, RModule, RString, Ruby};
+use crate::ruby::{function};
 use std::io::{self, Cursor, Read};
 
 /// Of the trace format, and of the result's keys.

@@ -10,7 +10,8 @@ use cumo_pool_core::base::size::Human;
 use cumo_pool_core::driver::Device;
 use cumo_pool_core::pool::{BlockReport, BlockState, Stats};
 use magnus::prelude::*;
-use magnus::{Error, RArray, RHash, RModule, Ruby, function};
+use magnus::{Error, RArray, RHash, RModule, Ruby};
+use crate::ruby::{function};
 
 /// The devices that have been used, or else the current one. Asking any other for its limit would
 /// make a context on it, which takes memory.

@@ -14,7 +14,8 @@ use cumo_pool_core::base::size::Human;
 use cumo_pool_core::base::sync::Mutex;
 use cumo_pool_core::pacer::{Collection, Decision, LEAST, MIN_ALLOWANCE, Pacer, Reading};
 use cumo_pool_core::runtime::Runtime;
-use magnus::{Error, Object, RModule, Ruby, function};
+use magnus::{Error, Object, RModule, Ruby};
+use crate::ruby::{function};
 use std::io::Write;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -26,12 +27,6 @@ pub struct Tally {
     pub minor: u64,
     pub major: u64,
     pub time: Duration,
-}
-
-impl Tally {
-    pub fn count(&self) -> u64 {
-        self.minor + self.major
-    }
 }
 
 #[derive(Default)]

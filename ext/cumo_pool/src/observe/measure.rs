@@ -5,7 +5,8 @@ use crate::vm::{self, statistics};
 use cumo_pool_core::allocator::Block;
 use magnus::prelude::*;
 use magnus::rb_sys::AsRawValue;
-use magnus::{Error, RModule, Ruby, function};
+use magnus::{Error, RModule, Ruby};
+use crate::ruby::{function};
 use rb_sys::VALUE;
 use rustc_hash::FxHashMap;
 

@@ -11,7 +11,8 @@ use cumo_pool_core::observe::profile::{Allocation, Extent, Recording, SiteUse, S
 use cumo_pool_core::pacer::Collection;
 use cumo_pool_core::pool::Pool;
 use magnus::prelude::*;
-use magnus::{Error, RArray, RHash, RModule, RString, Ruby, function};
+use magnus::{Error, RArray, RHash, RModule, RString, Ruby};
+use crate::ruby::{function};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 

@@ -3,8 +3,11 @@
 use cumo_pool_core::base::Error as CoreError;
 use magnus::error::ErrorType;
 use magnus::prelude::*;
+use magnus::rb_sys::AsRawValue;
+use rb_sys::VALUE;
 use magnus::value::{InnerValue, Lazy, Opaque};
-use magnus::{Error, ExceptionClass, RModule, Ruby, function};
+use magnus::{Error, ExceptionClass, RModule, Ruby};
+use crate::ruby::{function};
 use std::io::Write;
 use std::sync::OnceLock;
 
@@ -76,17 +79,30 @@ pub fn to_ruby(ruby: &Ruby, error: &CoreError) -> Error {
     Error::new(class, error.to_string())
 }
 
-/// Makes the exception of an error that has none yet. That calls a method, and magnus panics if a kill arrives in it.
-pub fn made(error: Error) -> Error {
-    let ErrorType::Error(class, message) = error.error_type() else { return error };
-    class.new_instance((message.as_ref(),)).map_or_else(|interrupt| interrupt, Error::from)
-}
-
+/// Raises `error`, or an interrupt that arrives meanwhile. `leaving` runs after the last check for interrupts.
+///
 /// # Safety
-/// It raises, so no frame that it leaves may own anything.
-pub unsafe fn raise(_gvl: &Ruby, error: Error) -> ! {
-    // SAFETY: the caller's promise.
-    unsafe { magnus::rb_sys::resume_error(made(error)) }
+/// No frame that it leaves may own anything.
+pub unsafe fn raise(ruby: &Ruby, error: Error, leaving: fn(&Ruby)) -> ! {
+    unsafe extern "C" fn begin(exception: VALUE) -> VALUE {
+        // SAFETY: it is an exception, and the frame owns nothing.
+        unsafe { rb_sys::rb_exc_raise(exception) }
+    }
+
+    let made = match error.error_type() {
+        ErrorType::Error(class, text) => class.new_instance((text.as_ref(),)).map_or_else(|it| it, Error::from),
+        _ => error.clone(),
+    };
+    drop(error);
+    let mut tag = 0;
+    // SAFETY: the caller's promise. `made` is an exception or a jump, and owns nothing.
+    unsafe {
+        let exception = made.value().map(AsRawValue::as_raw);
+        exception.inspect(|&exception| _ = rb_sys::rb_protect(Some(begin), exception, &mut tag));
+        leaving(ruby);
+        crate::vm::stacks::wipe_once_unwound(ruby);
+        if exception.is_some() { rb_sys::rb_jump_tag(tag) } else { magnus::rb_sys::resume_error(made) }
+    }
 }
 
 pub trait OrRaise<T> {

@@ -4,6 +4,7 @@ pub mod argument;
 pub mod error;
 pub mod gvl;
 pub mod interrupts;
+pub mod methods;
 pub mod process;
 pub mod system;
 
@@ -24,6 +25,7 @@ macro_rules! hash {
     };
 }
 
+pub(crate) use methods::{entry, function, method};
 pub(crate) use {fill, hash};
 
 pub fn init(ruby: &Ruby, native: RModule) -> Result<(), Error> {

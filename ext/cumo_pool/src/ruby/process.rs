@@ -6,7 +6,8 @@ use cumo_pool_core::base::fork::PerProcess;
 use cumo_pool_core::driver::Driver;
 use cumo_pool_core::runtime::{Preview, Runtime, Settings};
 use magnus::prelude::*;
-use magnus::{Error, RModule, Ruby, Value, function};
+use magnus::{Error, RModule, Ruby, Value};
+use crate::ruby::{function};
 use std::sync::{Arc, OnceLock};
 
 static SETTINGS: OnceLock<Arc<Settings>> = OnceLock::new();

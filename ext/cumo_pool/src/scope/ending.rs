@@ -7,7 +7,7 @@ use crate::ruby::process;
 use crate::vm::objects;
 use crate::vm::{collect, has_ractors, stacks};
 use crate::{cumo, gc};
-use cumo_pool_core::pacer::{Collection, LEAST, SMALL_HEAP_CEILING};
+use cumo_pool_core::pacer::{Collection, LEAST, MIN_ALLOWANCE, SMALL_HEAP_CEILING};
 use magnus::prelude::*;
 use magnus::value::LazyId;
 use magnus::{Error, RModule, RString, Ruby, Value};
@@ -33,8 +33,8 @@ impl Run {
             }
         };
         // The end of a scope is a good time to collect, because none of its temporaries can grow old.
-        let was_collected = count.is_partial && gc::tally().count() != self.collections;
-        if !is_done && (was_collected || gc::is_worth_collecting()) {
+        let has_left_some = ruby.gc_count() != self.collections && level() - self.level >= MIN_ALLOWANCE as i64;
+        if !is_done && (has_left_some || gc::is_worth_collecting()) {
             collect(ruby, Collection::Minor)?;
         }
         self.collect_replaced(ruby, &spared)
@@ -113,6 +113,10 @@ impl Run {
         }
         Ok(())
     }
+}
+
+pub(super) fn level() -> i64 {
+    process::started().map_or(0, |runtime| runtime.gauge.level())
 }
 
 /// What scopes leave to Ruby code.

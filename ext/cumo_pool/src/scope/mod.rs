@@ -12,7 +12,6 @@ pub use ending::helpers;
 pub use members::{adopt, is_any_open, leave_to_gc, leave_all_to_gc, used};
 pub use proof::freed_error;
 
-use crate::gc;
 use crate::vm::{self, objects};
 use cumo_pool_core::runtime::parse_switch;
 use magnus::error::{ErrorType, Tag};
@@ -63,8 +62,9 @@ struct Run {
     sees_uses: bool,
     /// The blocks that `state:` reached as it began.
     state_before: Vec<u64>,
-    /// The pool's count of collections as it began.
-    collections: u64,
+    /// Ruby's count of collections, and the gauge's level, as it began.
+    collections: usize,
+    level: i64,
 }
 
 /// Yields inside a scope. Nothing between opening and the yield checks for interrupts, and every exit ends the scope.
@@ -72,7 +72,8 @@ pub fn run(ruby: &Ruby, keep: Value, state: Value, block_of: BlockOf, sees_uses:
     let state_before = walk::reach(ruby, &[state], block_of).blocks.into_iter().collect();
     let (site, fiber) = (Site::here(ruby), objects::fiber(ruby));
     let opened = Opened::on(fiber);
-    let run = Run { id: opened.id, site, block_of, sees_uses, state_before, collections: gc::tally().count() };
+    let (collections, level) = (ruby.gc_count(), ending::level());
+    let run = Run { id: opened.id, site, block_of, sees_uses, state_before, collections, level };
     let outcome = vm::holding(ruby, opened, || match ruby.yield_values::<_, Value>(()) {
         Ok(result) => run.finish(ruby, [result, keep, state]).map(|()| result),
         Err(exit) => {

@@ -19,7 +19,8 @@ pub use holder::{Held, holding};
 pub use threads::{has_ractors, ruby_if_usable};
 
 use magnus::prelude::*;
-use magnus::{Error, RModule, RString, Ruby, function};
+use magnus::{Error, RModule, RString, Ruby};
+use crate::ruby::{function};
 
 /// Runs calls into Ruby that may raise, and returns the exception. `calls` owns nothing that needs a drop.
 pub fn protected(calls: impl FnOnce()) -> Result<(), Error> {
@@ -37,6 +38,7 @@ pub fn copy_bytes(string: RString) -> Vec<u8> {
 
 pub fn init(ruby: &Ruby, native: RModule) -> Result<(), Error> {
     threads::init();
+    stacks::init();
     statistics::init(ruby);
     slots::init(ruby)?;
     native.define_singleton_method("bindings", function!(frames::bindings, 0))?;

@@ -1,11 +1,11 @@
-//! Keeping a quarter of Ruby's heap free, so that minor collections stay minor.
+//! Keeping a fifth of Ruby's heap free, so that minor collections stay minor.
 //!
-//! While under a fifth of its slots are free, Ruby makes every fourth collection major. It then allows itself more
-//! slots, but from 3.4 it adds them only as objects need them, which a program of large arrays never does. So they are
-//! filled with garbage. One object on each new page stays alive, because Ruby does not count an empty page.
+//! While under a fifth of its slots are free, Ruby makes every fourth collection major. From 3.4 it adds slots
+//! only as objects need them, which a program of large arrays never does. So the heap is grown with garbage while
+//! the GC is off. One object on each new page stays alive, because Ruby does not count an empty page.
 
 use super::holder::{self, Held};
-use super::{protected, statistics};
+use super::{has_ractors, protected, statistics};
 use cumo_pool_core::base::fork::PerProcess;
 use cumo_pool_core::base::sync::Mutex;
 use magnus::{Error, Ruby};
@@ -37,19 +37,25 @@ impl Held for Pins {
 /// Call it after each collection that the pool asked for.
 pub(super) fn keep_spare(ruby: &Ruby) -> Result<(), Error> {
     OWN_COLLECTIONS.store(0, Relaxed);
-    let (live, collections) = (statistics::marked_slots(ruby), ruby.gc_count());
-    let pins = PINS.get_or_init(Mutex::default);
+    let (live, pins) = (statistics::marked_slots(ruby), PINS.get_or_init(Mutex::default));
     if statistics::slots(ruby) > 2 * live {
         pins.lock().clear();
     }
-    let is_short = || statistics::slots(ruby) < live + live / 3 && statistics::allocatable_slots(ruby) > 0;
-    while is_short() && ruby.gc_count() == collections {
+    // Just over a fifth, because each free slot adds to the time of a sweep.
+    let missing = (live + live / 4 + PIN_EVERY).saturating_sub(statistics::slots(ruby));
+    if missing == 0 || live == 0 || has_ractors() || ruby.gc_disable() {
+        return Ok(());
+    }
+    let enough = statistics::slots(ruby) + missing + PIN_EVERY;
+    let filled = std::iter::repeat(()).take_while(|()| statistics::slots(ruby) < enough).try_for_each(|()| {
         let mut last = 0;
         // SAFETY: the GVL is held, and making an object checks for no interrupt.
         protected(|| (0..PIN_EVERY).for_each(|_| last = unsafe { rb_sys::rb_ary_new() }))?;
         pins.lock().push(last);
-    }
-    Ok(())
+        Ok(())
+    });
+    ruby.gc_enable();
+    filled
 }
 
 pub(super) fn init(ruby: &Ruby) -> Result<(), Error> {

@@ -32,8 +32,6 @@ statistics! {
     /// The objects that survived the latest collection.
     pub marked_slots = "heap_marked_slots";
     pub(super) slots = "heap_available_slots";
-    /// How many slots Ruby will add before it collects for want of one.
-    pub(super) allocatable_slots = "heap_allocatable_slots";
     pub objects_made = "total_allocated_objects";
     final_slots = "heap_final_slots";
     /// Ruby collects when so many bytes have been allocated since it last did.

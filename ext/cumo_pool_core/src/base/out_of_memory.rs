@@ -11,6 +11,8 @@ pub enum Refusal {
     Limit,
     /// The `limit` of one pool.
     PoolLimit,
+    /// The size that `with_limit` gave a block.
+    BlockLimit,
     /// The limit had room, but only `free` bytes of the card or the host are unclaimed.
     Taken { free: u64 },
 }
@@ -19,7 +21,6 @@ pub enum Refusal {
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Cause {
     LiveData,
-    Stack,
     Fragmentation,
     OtherPool,
     Limit,
@@ -35,10 +36,6 @@ pub struct Neighbour {
     pub idle: u64,
 }
 
-/// Some room is always lost between live blocks, and a leak meets that just before the limit. So idle
-/// memory is the cause only from a third of the limit.
-const IDLE_DIVISOR: u64 = 3;
-
 /// A neighbour that is not the cause is still named if it holds a tenth of the limit.
 const NAMED_DIVISOR: u64 = 10;
 
@@ -51,8 +48,6 @@ pub struct OutOfMemory {
     pub reserved: u64,
     /// The part of `reserved` that the pool holds but could not use for the request.
     pub idle: u64,
-    /// The part of `reserved` that nothing but the machine stack keeps from being collected.
-    pub held_by_stack: u64,
     /// The pool's `total_bytes`.
     pub total: u64,
     /// The address of the pool that was asked, to tell it from its neighbours.
@@ -68,7 +63,6 @@ impl OutOfMemory {
             limit,
             reserved,
             idle: 0,
-            held_by_stack: 0,
             total: 0,
             pool: None,
             neighbours: Vec::new(),
@@ -76,7 +70,7 @@ impl OutOfMemory {
     }
 
     pub fn live(&self) -> u64 {
-        self.reserved.saturating_sub(self.all_idle() + self.held_by_stack)
+        self.reserved.saturating_sub(self.all_idle())
     }
 
     fn all_idle(&self) -> u64 {
@@ -88,17 +82,13 @@ impl OutOfMemory {
         self.requested <= self.limit
     }
 
+    /// The largest.
     pub fn cause(&self) -> Cause {
         if !self.could_fit() {
             Cause::Limit
         } else if matches!(self.refusal, Refusal::Taken { .. }) {
             Cause::TakenByOthers
-        } else if self.held_by_stack >= self.requested.min(self.live()).max(1)
-            && self.live().saturating_add(self.requested) <= self.limit
-        {
-            Cause::Stack
-        } else if self.live().saturating_add(self.requested) > self.limit || self.all_idle() < self.limit / IDLE_DIVISOR
-        {
+        } else if self.live().saturating_add(self.requested) > self.limit || self.all_idle() < self.live() {
             Cause::LiveData
         } else if self.all_idle() > 2 * self.idle {
             Cause::OtherPool
@@ -124,7 +114,6 @@ impl fmt::Display for Neighbour {
 impl fmt::Display for OutOfMemory {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [requested, limit, live, idle] = [self.requested, self.limit, self.live(), self.all_idle()].map(Human);
-        let stack = Human(self.held_by_stack);
         let idlest = self.neighbours.iter().max_by_key(|pool| pool.idle);
         write!(f, "out of memory to allocate {} bytes (total {} bytes): ", self.requested, self.total)?;
         match (self.cause(), self.refusal, idlest) {
@@ -143,24 +132,15 @@ impl fmt::Display for OutOfMemory {
                 "{pool}. That leaves no room for {requested} under the limit of {limit}, which the pools share. \
                  Free what is left in that pool, so that it can give the rest back, or make it smaller"
             )?,
-            (Cause::Stack, ..) => write!(
-                f,
-                "{stack} is held only by the stack, where this call or one that has ended left its address. Beside \
-                 that, {live} of the limit of {limit} is in use, and {requested} more does not fit. After rescuing this \
-                 error, make each try inside CumoPool.fits?, which leaves nothing behind"
-            )?,
             (Cause::Fragmentation, ..) => write!(
                 f,
-                "fragmentation. {live} of the limit of {limit} is live and {idle} is free, but in pieces smaller \
-                 than {requested}. Allocate long-lived arrays first, or drop small ones that outlived their neighbours"
+                "fragmentation. {idle} of the limit of {limit} is free, but in pieces smaller than {requested}, between \
+                 {live} of live data. Allocate long-lived arrays first, or drop small ones that outlived their neighbours"
             )?,
             _ => {
                 write!(f, "live data holds {live} of the limit of {limit}, and {requested} more does not fit")?;
                 if self.live().saturating_add(self.requested) <= self.limit && idle.0 > 0 {
                     write!(f, " in the {idle} of gaps between it")?;
-                }
-                if stack.0 >= self.limit / NAMED_DIVISOR {
-                    write!(f, "; another {stack} is held only by the stack")?;
                 }
                 let largest = self.neighbours.iter().max_by_key(|pool| pool.reserved);
                 if let Some(pool) = largest.filter(|pool| pool.reserved >= self.limit / NAMED_DIVISOR) {
@@ -171,6 +151,7 @@ impl fmt::Display for OutOfMemory {
         }
         f.write_str(match self.refusal {
             Refusal::PoolLimit => ". This limit is the pool's own `limit:`.",
+            Refusal::BlockLimit => ". This limit is that of CumoPool.with_limit, and counts only what its block made.",
             _ => ". To change the limit, set CUMO_MEMORY_POOL_LIMIT or CumoPool.limit.",
         })
     }
@@ -187,7 +168,8 @@ mod tests {
         assert_eq!(cause(101, Refusal::Limit, 0), Cause::Limit);
         assert_eq!(cause(30, Refusal::Limit, 10), Cause::LiveData);
         assert_eq!(cause(12, Refusal::Limit, 10), Cause::LiveData);
-        assert_eq!(cause(30, Refusal::Limit, 40), Cause::Fragmentation);
+        assert_eq!(cause(30, Refusal::Limit, 40), Cause::LiveData);
+        assert_eq!(cause(30, Refusal::Limit, 50), Cause::Fragmentation);
         assert_eq!(cause(5, Refusal::Taken { free: 1 }, 0), Cause::TakenByOthers);
     }
 }

@@ -90,13 +90,15 @@ enum Phase {
 pub struct Pacer {
     phase: Phase,
     granted: u64,
-    /// Bytes a second between the latest two collections.
+    /// Bytes a second between the latest two collections. One pause only halves it.
     rate: f64,
     /// Average seconds for each minor collection: its own, and those of the major ones that it led to.
     minor_cost: f64,
     major_cost: f64,
-    /// What the latest two major collections freed that a minor one had left.
-    died_old: [u64; 2],
+    /// The bytes that minor collections have come for since the last major one.
+    since_major: u64,
+    /// What the ceiling has been lifted to, because much data died old.
+    lifted: u64,
     /// The lowest level after a collection since the last major one: what is known to live.
     live: u64,
     /// The most that recent major collections have left. A program that needed that much will again.
@@ -137,11 +139,10 @@ impl Pacer {
         ((PRICE as f64 * self.rate * cost).sqrt() as u64).max(LEAST)
     }
 
-    /// Data that keeps dying old lifts it. A model that is dropped once does not.
     fn ceiling(&self, reading: &Reading) -> u64 {
         let by_heap = reading.objects.saturating_mul(SMALL_HEAP_CEILING) / SMALL_HEAP_OBJECTS;
         let by_blocks = self.block.saturating_mul(TEMPORARIES);
-        by_heap.max(by_blocks).clamp(SMALL_HEAP_CEILING, PRICE / PARTS).max(self.died_old[0].min(self.died_old[1]))
+        by_heap.max(by_blocks).clamp(SMALL_HEAP_CEILING, PRICE / PARTS).max(self.lifted)
     }
 
     /// The pool has to place garbage loosely to reuse segments, so it gets only a quarter of the room. The larger the
@@ -160,12 +161,15 @@ impl Pacer {
         Decision::Arm(self.granted)
     }
 
-    /// A major collection that only finds the live data grown would have come at any allowance.
+    /// A major collection that only finds the live data grown would have come at any allowance. One that finds a
+    /// part of all that was allocated doubles the ceiling, up to the live bytes.
     fn note_old_garbage(&mut self, freed: u64, cost: Duration) {
-        self.died_old = [freed, self.died_old[0]];
+        let allocated = std::mem::take(&mut self.since_major);
         if freed > LEAST {
             self.major_cost += cost.as_secs_f64() / PARTS as f64;
         }
+        let lifted = if freed > LEAST.max(allocated / PARTS) { 2 * self.granted } else { self.lifted - self.lifted / PARTS };
+        self.lifted = lifted.min(self.high);
     }
 
     /// What a minor collection leaves above the live bytes is new live data or old garbage, and only a major one can
@@ -184,7 +188,9 @@ impl Pacer {
     pub fn collected(&mut self, collection: Collection, start: &Reading, cost: Duration) {
         if let (Collection::Minor, Phase::Armed(since)) = (collection, self.phase) {
             let weight = if self.minor_cost == 0.0 { 1.0 } else { 1.0 / PARTS as f64 };
-            self.rate = start.risen as f64 / start.time.saturating_sub(since).as_secs_f64().max(f64::EPSILON);
+            let seconds = start.time.saturating_sub(since).as_secs_f64().max(f64::EPSILON);
+            self.rate = (start.risen as f64 / seconds).max(self.rate / 2.0);
+            self.since_major += start.risen;
             self.minor_cost += (cost.as_secs_f64() - self.minor_cost) * weight;
             self.major_cost -= self.major_cost * weight;
             self.block = start.block.max(self.block / 2);
