@@ -44,6 +44,7 @@ module Bench
         "gather" => proc { a[order, true].dup }, "gather-by-list" => proc { a[[2, 0, 1], true].dup },
         "scatter" => proc { target[order, true] = a }, "store-row" => proc { target[1, true] = row },
         "transpose" => proc { a.transpose.dup }, "reshape" => proc { a.reshape(a.size) },
+        "flatten-transpose" => proc { a.transpose.flatten.dup },
         "diagonal" => proc { a.diagonal.dup }, "concatenate" => proc { a.concatenate(b) }
       },
       "casts" => {
@@ -75,7 +76,7 @@ module Bench
     end
 
     def self.shapes(name, group)
-      [*(name == "each" ? EACH_SHAPES : SHAPES), *(SMALL_READ_SHAPES if group == "reads")].sort
+      [*(name == "each" ? EACH_SHAPES : SHAPES), *(SMALL_READ_SHAPES if group == "reads" || name == "flatten-transpose")].sort
     end
   end
 

@@ -32,7 +32,7 @@ module Bench
       Bench.choose("BENCH_CONFIGS", all)
     end
 
-    def scoped? = name == "scope"
+    def scoped? = name.end_with?("scope")
 
     def cupy? = name == "cupy"
 

@@ -33,6 +33,8 @@ module Bench
         "count-reads" => ["host_reads.rb", { READ: "count" }],
         "array-reads" => ["host_reads.rb", { READ: "array" }],
         "training" => ["training.rb", {}],
+        "training-heap" => ["training.rb", {}, 400_000],
+        "products" => ["products.rb", {}],
         "server" => ["server.rb", { THREADS: 4 }, 1_000_000],
         "decoding" => ["decoding.rb", { THREADS: 4 }] }.map { |name, details| ours(name, "own", *details) }
     end

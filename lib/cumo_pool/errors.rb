@@ -24,17 +24,18 @@ module CumoPool
   module AnyDriverError; end
   private_constant :AnyOutOfMemory, :AnyDriverError
 
-  # Raised until Cumo::CUDA::OutOfMemoryError exists. Rescuing this class catches both.
+  # Raised until Cumo::CUDA::OutOfMemoryError exists. Rescuing this class catches both: the extension defines its `===`
+  # by the module in that variable.
   class OutOfMemoryError < StandardError
     include AnyOutOfMemory
 
-    def self.===(error) = equal?(OutOfMemoryError) ? error.is_a?(AnyOutOfMemory) : super
+    @cumo_pool_kind = AnyOutOfMemory
   end
 
   # Raised until Cumo::CUDA::RuntimeError exists. Rescuing this class catches both.
   class DriverError < StandardError
     include AnyDriverError
 
-    def self.===(error) = equal?(DriverError) ? error.is_a?(AnyDriverError) : super
+    @cumo_pool_kind = AnyDriverError
   end
 end

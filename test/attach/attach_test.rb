@@ -8,9 +8,9 @@ class AttachTest < CumoPoolTest
 
   ORDERS = { before: %w[cumo cumo_pool], after: %w[cumo_pool cumo] }.freeze
 
-  %i[default symbolic no_plt].product([false, true], ORDERS.keys) do |link, streams, order|
-    define_method("test_a_#{link}_link_#{streams ? "with" : "without"}_streams_loaded_#{order}_the_gem") do
-      in_child(<<~RUBY, cumo: { link:, streams: }, features: ORDERS[order])
+  %i[default symbolic no_plt].product(%i[tested newest], ORDERS.keys) do |link, flavour, order|
+    define_method("test_a_#{link}_link_of_the_#{flavour}_cumo_loaded_#{order}_the_gem") do
+      in_child(<<~RUBY, cumo: { link:, flavour: }, features: ORDERS[order])
         assert_predicate CumoPool, :attached?
         context = driver.current_context
         $kept = Cumo::DFloat.new(100).seq
@@ -92,22 +92,6 @@ class AttachTest < CumoPoolTest
     RUBY
   end
 
-  def test_a_cumo_that_frees_by_its_switch_is_attached_only_while_it_holds_nothing
-    assert in_child("CumoPool.attached?", cumo: { version: "0.5.5" })
-    in_child(<<~RUBY, cumo: { version: "0.5.5" }, features: ["cumo"], stderr: /\A.*0\.5\.[56].*\n\z/)
-      early = cumo_array(KIB)
-      require "cumo_pool"
-      refute_predicate CumoPool, :attached?
-      early.free
-      assert_equal KIB, memory_pool.free_bytes
-    RUBY
-  end
-
-  def test_versions_compare_as_numbers
-    assert in_child('early = cumo_array(KIB); require "cumo_pool"; CumoPool.attached?',
-                    cumo: { flavour: :newest }, features: ["cumo"])
-  end
-
   def test_arrays_and_buffers_share_one_pool
     in_child(<<~RUBY, cumo: true)
       array = cumo_array(MIB)
@@ -131,16 +115,6 @@ class AttachTest < CumoPoolTest
       driver.destroy_stream(stream)
       memory_pool.free_all_blocks(stream)
       assert_equal MIB, memory_pool.total_bytes
-    RUBY
-  end
-
-  def test_fft_plans_are_dropped_before_running_out
-    in_child(<<~RUBY, cumo: { streams: true, flavour: :tested }, env: { CUMO_MEMORY_POOL_LIMIT: "1GiB" })
-      Cumo::StandIn.keep_plan(600 * MIB)
-      kept = cumo_array(100 * MIB)
-      assert_predicate Cumo::StandIn, :plan?
-      cumo_array(600 * MIB)
-      refute_predicate Cumo::StandIn, :plan?
     RUBY
   end
 

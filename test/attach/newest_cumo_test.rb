@@ -28,56 +28,109 @@ class NewestCumoTest < CumoPoolTest
     RUBY
   end
 
-  # From Ruby 3.3, an object with no mark function counts as write-barrier protected.
-  def test_its_large_arrays_never_grow_old
-    code = <<~RUBY
-      require "objspace"
-      arrays = [KIB, MIB].map { cumo_array(_1) }
-      4.times { GC.start }
-      arrays.map { ObjectSpace.dump(_1).include?('"old":true') }
-    RUBY
-    assert_equal [[RUBY_VERSION >= "3.3"] * 2, [true, false]], on_both(code)
-  end
-
   def test_a_frozen_array_refuses_free
     assert_equal [true, :refused], on_both("begin; cumo_array(KIB).freeze.free; rescue FrozenError; :refused; end")
   end
 
-  def test_its_reads_are_staged_and_so_its_results_stay_on_the_card
-    assert_equal [[false, 0], [true, 3]], on_both(<<~RUBY)
-      scalars = Array.new(3) { cumo_array(1).tap(&:extract_cpu) }
-      [driver.allocation(scalars.last.address).resident, driver.calls(:cuMemHostAlloc)]
+  def test_a_scalar_that_is_only_read_by_the_driver_or_used_by_kernels_stays_on_the_card
+    assert_equal [[false, true], [true, true]], on_both(<<~RUBY)
+      read = Array.new(4) { cumo_array(1).tap(&:extract_cpu) }
+      lazy = Array.new(4) { Cumo::SFloat.cast(2).allocate.fill_bytes(0) }
+      [read, lazy].map { driver.allocation(_1.last.address).resident }
+    RUBY
+  end
+
+  def test_a_read_on_a_stream_waits_for_the_device_and_moves_nothing
+    assert in_child(<<~RUBY, cumo: true)
+      read = Cumo::CUDA::Stream.new.with { Array.new(4) { cumo_array(1).tap(&:extract_cpu) } }
+      driver.allocation(read.last.address).resident
+    RUBY
+  end
+
+  def test_what_the_host_still_touches_is_placed_there
+    assert_equal [[false, true, true]] * 2, on_both(<<~RUBY)
+      mask = Cumo::Bit.new(4096).allocate
+      Array.new(3) { !driver.allocation(mask.list.address).resident }
     RUBY
   end
 
   def test_the_stream_belongs_to_the_ruby_thread_and_its_fibers
     in_child(<<~RUBY, cumo: true)
       address = -> { cumo_array(MIB).then { |array| array.address.tap { array.free } } }
-      on_null, stream = address.call, driver.create_stream
-      Thread.new { Cumo::CUDA::Runtime.current_stream = stream }.join
+      on_null, stream = address.call, Cumo::CUDA::Stream.new
+      Thread.new { stream.use }.join
       assert_equal on_null, Thread.new(&address).value
-      Cumo::CUDA::Runtime.current_stream = stream
+      stream.use
       refute_equal on_null, on_stream = address.call
       assert_equal on_stream, Fiber.new { address.call }.resume
     RUBY
   end
 
-  def test_a_destroyed_current_stream_raises_and_costs_nothing
+  # Between two switches of threads, which Ruby makes at most every 100 ms, the busy thread cannot have counted.
+  def test_the_eight_methods_and_the_end_of_a_stream_keep_the_gvl
     in_child(<<~RUBY, cumo: true)
-      def fail_often(count) = count.times { cumo_array(MIB) rescue ArgumentError }
-      early = cumo_array(MIB)
-      Cumo::StandIn.lose_stream
-      assert_match(/destroyed/, assert_raises(ArgumentError) { CumoPool.scope { cumo_array(MIB) } }.message)
-      fail_often(20_000)
-      before = resident_bytes
-      fail_often(20_000)
-      assert_operator resident_bytes - before, :<, 512 * KIB
-      early.free
-      assert_equal [0, 1], CumoPool.stats.values_at(:used_bytes, :allocations)
-      Cumo::CUDA::Runtime.current_stream = 0
-      assert_equal [1], cumo_array(KIB).fill_bytes(1).to_a.uniq
-      check_invariants
+      turns = 0
+      Thread.new { loop { turns += 1 } }
+      calls = %i[disable enable enabled? n_free_blocks used_bytes free_bytes total_bytes free_all_blocks].to_h { [_1, memory_pool.method(_1)] }
+      calls[:destroy] = -> { Cumo::CUDA::Stream.new.tap { _1.with { cumo_array(MIB).free } }.destroy }
+      calls[:finalizer] = -> { garbage { 3.times { Cumo::CUDA::Stream.new.with { cumo_array(MIB).free } } }.then { GC.start } }
+      switches = calls.transform_values { |call| 10.times.count { turns.then { |before| call.call.then { turns != before } } } }
+      assert_empty switches.select { _2 > 3 }
     RUBY
+  end
+
+  # Such an interrupt is delivered as soon as a thread gives up the GVL to block.
+  def test_the_eight_methods_and_the_hooks_deliver_no_pending_interrupt
+    in_child(<<~RUBY, cumo: true)
+      calls = %i[disable enable enabled? n_free_blocks used_bytes free_bytes total_bytes free_all_blocks].map { memory_pool.method(_1) }
+      calls << -> { Cumo::CUDA::Stream.new.tap { _1.with { cumo_array(MIB).free } }.destroy }
+      calls << -> { 100.times { cumo_array(16 * MIB).search(true) && Cumo::CUDA::PinnedMemory.new(MIB) } }
+      calls.each do |call|
+        finished = false
+        assert_raises(IOError) do
+          Thread.handle_interrupt(IOError => :on_blocking) do
+            Thread.current.raise(IOError)
+            finished = call.call.then { true }
+          end
+        end
+        assert finished, call.inspect
+      end
+    RUBY
+  end
+
+  def test_no_interrupt_is_lost_while_streams_and_pinned_buffers_come_and_go
+    in_child(<<~RUBY, cumo: true)
+      delivered = 300.times.count do
+        started, is_raised = Queue.new, false
+        thread = Thread.new do
+          started << true
+          rounds = 0
+          until (rounds += is_raised ? 1 : 0) > 100
+            Cumo::CUDA::Stream.new.then { |it| it.with { cumo_array(32 * MIB) }.then { it.destroy if rand(2).zero? } }
+            Cumo::CUDA::PinnedMemory.new(8 * MIB).then { Thread.pass if rand(4).zero? }
+          end
+        rescue IOError
+          :delivered
+        end
+        started.pop
+        is_raised = Thread.handle_interrupt(Object => :never) { thread.raise(IOError) || true }
+        thread.value == :delivered
+      end
+      assert_equal 300, delivered
+    RUBY
+  end
+
+  def test_page_locked_memory_counts_as_garbage_in_a_scope_too
+    ["->(&it) { it.call }", "CumoPool.method(:scope)"].each do |scope|
+      most = in_child(<<~RUBY, cumo: true, env: { CUMO_MEMORY_POOL_GARBAGE: "64MiB" })
+        scope = #{scope}
+        Array.new(200) do
+          scope.call { Cumo::CUDA::PinnedMemory.new(8 * MIB).bytesize }
+          driver.calls(:cuMemHostAlloc) - driver.calls(:cuMemFreeHost)
+        end.max
+      RUBY
+      assert_operator most * 8 * MIB, :<=, (64 + (3 * 8)) * MIB
+    end
   end
 
   def test_a_lasting_workspace_outlives_the_scope_that_first_needed_it

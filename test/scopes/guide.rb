@@ -4,25 +4,18 @@ require_relative "../support/manual"
 
 # The code of docs/guide.md, for the stand-in and for a real Cumo alike.
 module GuideChecks
-  # The frameworks' steps, cut down to replacing the weights.
-  FRAMEWORKS = <<~RUBY
-    module Weighted
-      def weights = @weights ||= Cumo::SFloat.zeros(4)
-      def update = (@weights = weights + 1) && nil
-    end
-    module Chainer; module Training; StandardUpdater = Class.new.include(Weighted); end; end
-    module DNN; module Models; ModelTrainer = Class.new.include(Weighted).tap { _1.alias_method :train_step, :update }; end; end
-  RUBY
+  SETTINGS = {
+    script: "%s",
+    method: "def main\n%s\nend; main",
+    minitest: "Class.new(Minitest::Test) { def test_it\n%s\nend }.new(:test_it).run.failures.each { raise _1 }"
+  }.freeze
 
-  def test_the_code_of_the_guide
-    in_child(FRAMEWORKS + TestSupport::Manual.code("guide.md") + <<~RUBY, cumo: true, features: [])
-      { Chainer::Training::StandardUpdater.new => :update, DNN::Models::ModelTrainer.new => :train_step }.each do |it, step|
-        replaced = it.weights
-        it.send(step)
-        assert_raises(CumoPool::FreedError) { replaced.to_a }
-        assert_equal [1] * 4, it.weights.to_a
-      end
-    RUBY
+  SETTINGS.each do |setting, frame|
+    define_method("test_each_task_of_the_guide_in_a_#{setting}") do
+      tasks = TestSupport::Manual.sections("guide.md")
+      assert_equal 5, tasks.size
+      tasks.each { in_child(%(require "minitest"; require "cumo"; #{format(frame, _1)}), cumo: true, features: ["cumo_pool"]) }
+    end
   end
 
   def test_the_code_of_the_page_on_scopes

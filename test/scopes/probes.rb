@@ -3,6 +3,7 @@
 # What the scope tests' children call. It uses only what Cumo and the stand-in spell alike.
 module ScopeProbes
   NUMBERS = Ractor.make_shareable((0...128).to_a)
+  CLEAN_RUNS = 4
 
   # A number whose conversion waits, and so stops an operation halfway.
   class Pause < Numeric
@@ -36,29 +37,25 @@ module ScopeProbes
 
   def states(*items) = items.flatten.map { freed?(_1) ? :freed : :live }
   def collections = CumoPool.stats.values_at(:minor_collections, :major_collections).sum
+  def collections_in = collections.then { |before| yield.then { collections - before } }
   def ractor_value(ractor) = ractor.respond_to?(:value) ? ractor.value : ractor.take
 
-  def index_view(array) = array.respond_to?(:index_view) ? array.index_view : array[Cumo::Int32.new(array.size).seq]
+  # Runs the block, whose scopes must make as many arrays each time, until they are proved, and then once more.
+  # It gets a list, which is thrown away in all but the last run: whatever goes there then is a rare escape.
+  def once_proved
+    runs = (CLEAN_RUNS * 2) + 1
+    Array.new(runs) do |run|
+      GC.start if run == runs - 1 # so that none comes in the last run
+      list = run == runs - 1 ? [] : Class.new { def <<(_) = self }.new
+      yield list
+      list
+    end.last
+  end
 
   # The new thread works in this one's context.
   def on_thread(*arguments, &work)
     context = TestSupport.driver.current_context
     Thread.new(*arguments) { |*given| TestSupport.driver.with_context(context) { work.call(*given) } }
-  end
-
-  def on_stream(stream)
-    Cumo::CUDA::Runtime.current_stream = stream
-    yield
-  ensure
-    Cumo::CUDA::Runtime.current_stream = 0
-  end
-
-  def in_trap
-    outcome = []
-    trap("USR1") { outcome << yield }
-    Process.kill("USR1", Process.pid)
-    Thread.pass while outcome.empty?
-    outcome.first
   end
 
   # Moves every object that can be moved.

@@ -14,11 +14,12 @@ module TestSupport
     FOLDER = File.join(ROOT, "tmp/support", Digest::SHA256.hexdigest(SOURCES.map { File.read(_1) }.join)[0, 12])
 
     # How a Cumo may be linked: by default, as on Ubuntu, with GLOB_DAT slots under full RELRO, and
-    # with the CUDA runtime inside it, which leaves nothing to rebind.
+    # with the CUDA runtime inside it, which leaves nothing to rebind. The last checks types as Ruby 4.1 does.
     LINKS = {
       default: [],
       symbolic: %w[-Wl,-Bsymbolic-functions -Wl,-z,relro],
       no_plt: %w[-fno-plt -Wl,-Bsymbolic-functions -Wl,-z,relro,-z,now],
+      inline_checks: %w[-DINLINE_CHECKS],
       static: ["-Wl,-Bsymbolic-functions", File.join(__dir__, "stand_in/cudart.c")]
     }.freeze
 

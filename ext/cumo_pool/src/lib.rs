@@ -33,6 +33,7 @@ fn init(ruby: &Ruby) -> Result<(), Error> {
     scope::init(ruby, native)?;
     classes::init(ruby, gem, native)?;
     native.define_singleton_method("with_limit", ruby::function!(allocate::quota::with_limit, 1))?;
+    allocate::rescues::init(ruby, gem)?;
     attach::init(native)?;
     c_api::init(native)
 }

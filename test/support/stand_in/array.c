@@ -51,9 +51,14 @@ static const rb_data_type_t array_type = {
     .flags = RUBY_TYPED_FROZEN_SHAREABLE};
 
 static array *unwrap(VALUE self) {
+#ifdef INLINE_CHECKS
+    if (!RB_TYPE_P(self, T_DATA) || RTYPEDDATA_TYPE(self)->parent != &cumo_na_data_type) rb_raise(rb_eTypeError, "no array");
+    return RTYPEDDATA_DATA(self);
+#else
     array *data;
     TypedData_Get_Struct(self, array, &cumo_na_data_type, data);
     return data;
+#endif
 }
 
 static VALUE wrap(VALUE class, const rb_data_type_t *type) { return TypedData_Wrap_Struct(class, type, ZALLOC(array)); }

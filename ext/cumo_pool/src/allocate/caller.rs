@@ -56,19 +56,20 @@ impl<T> OrRaise<T> for Result<T, AllocationError> {
     fn or_raise(self, ruby: &Ruby) -> Result<T, Error> {
         self.map_err(|failure| match failure {
             AllocationError::Core(error) => error::to_ruby(ruby, &error),
-            AllocationError::Exhausted { message, pool_is_off: true, .. } => {
-                Error::new(ruby.get_inner(&error::CUDA), format!("{message} (error={})", status::OUT_OF_MEMORY))
-            }
-            AllocationError::Exhausted { message, details, .. } => {
-                out_of_memory(ruby, message, &details).unwrap_or_else(|interrupt| interrupt)
+            AllocationError::Exhausted { message, pool_is_off, details } => {
+                out_of_memory(ruby, message, pool_is_off, &details).unwrap_or_else(|interrupt| interrupt)
             }
             AllocationError::Ruby(error) => error,
         })
     }
 }
 
-fn out_of_memory(ruby: &Ruby, message: String, details: &OutOfMemory) -> Result<Error, Error> {
-    let exception = ruby.get_inner(&error::OUT_OF_MEMORY).new_instance((message,))?;
+fn out_of_memory(ruby: &Ruby, message: String, pool_is_off: bool, details: &OutOfMemory) -> Result<Error, Error> {
+    let exception = match pool_is_off {
+        true => ruby.get_inner(&error::CUDA).new_instance((format!("{message} (error={})", status::OUT_OF_MEMORY),)),
+        false => ruby.get_inner(&error::OUT_OF_MEMORY).new_instance((message,)),
+    }?;
+    super::rescues::watch_for(ruby, exception)?;
     let object = RObject::try_convert(exception.as_value())?;
     object.ivar_set("@requested_bytes", details.requested)?;
     object.ivar_set("@live_bytes", details.live())?;

@@ -12,6 +12,7 @@ mod ladder;
 mod new_pool;
 #[forbid(unsafe_code)]
 pub mod quota;
+pub mod rescues;
 #[forbid(unsafe_code)]
 pub mod route;
 

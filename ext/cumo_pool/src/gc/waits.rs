@@ -13,8 +13,8 @@ use std::time::{Duration, Instant};
 /// Cumo's method, its caller, and the two beyond, in case the line is in a helper.
 const FRAMES: usize = 4;
 
-/// In nanoseconds. Lines that share a slot only spoil a guess.
-static LAST_WAITS: [AtomicU64; 64] = [const { AtomicU64::new(0) }; 64];
+/// In nanoseconds. A first wait is taken to be long. Lines that share a slot only spoil a guess.
+static LAST_WAITS: [AtomicU64; 64] = [const { AtomicU64::new(u64::MAX) }; 64];
 
 /// Runs `wait`, after a collection if that is hidden by it. Cumo's finalizers are deferred, so no array loses its
 /// memory before the next check for interrupts, which could follow a collection without the gem too.
@@ -29,12 +29,15 @@ pub fn while_waiting<T>(wait: impl FnOnce() -> T) -> T {
         let is_free = with_state(|state| state.pacer.is_worth_hiding(runtime.gauge.risen(), expected));
         if is_free && !vm::has_ractors() && !collect::is_disabled(&ruby) {
             let minor = || collect::without_interrupts(&ruby, Collection::Minor);
-            _ = timed(&ruby, runtime, Collection::Minor, &read(&ruby, runtime), minor);
+            let reading = read(&ruby, runtime);
+            _ = timed(&ruby, runtime, Collection::Minor, &reading, minor);
+            with_state(|state| state.pacer.hidden(reading.risen));
         }
     }));
     let (collected, outcome) = (began.elapsed(), wait());
     // Unless the card was still busy after the collection, the wait was shorter than that by an unknown time.
-    let (all, rest) = (began.elapsed(), began.elapsed().saturating_sub(collected));
-    last_wait.store(if rest > collected / 8 { all } else { rest }.as_nanos() as u64, Relaxed);
+    let all = began.elapsed();
+    let waited = if all > collected + collected / 8 { all } else { expected.min(all) * 7 / 8 };
+    last_wait.store(waited.as_nanos() as u64, Relaxed);
     outcome
 }

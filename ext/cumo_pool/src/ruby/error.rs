@@ -100,7 +100,6 @@ pub unsafe fn raise(ruby: &Ruby, error: Error, leaving: fn(&Ruby)) -> ! {
         let exception = made.value().map(AsRawValue::as_raw);
         exception.inspect(|&exception| _ = rb_sys::rb_protect(Some(begin), exception, &mut tag));
         leaving(ruby);
-        crate::vm::stacks::wipe_once_unwound(ruby);
         if exception.is_some() { rb_sys::rb_jump_tag(tag) } else { magnus::rb_sys::resume_error(made) }
     }
 }

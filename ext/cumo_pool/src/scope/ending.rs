@@ -1,5 +1,6 @@
 //! What a scope does once its block has returned.
 
+use super::members::Count;
 use super::proof::Standing;
 use super::walk::{self, Reach};
 use super::{FREED_AT, Run, ScopeMode, USES_STREAMS, members, mode};
@@ -20,9 +21,20 @@ pub(super) fn init(ruby: &Ruby) {
 }
 
 impl Run {
+    #[inline(always)]
     pub(super) fn finish(&self, ruby: &Ruby, roots: [Value; 3]) -> Result<(), Error> {
         let count = members::count(self.id);
-        let (standing, spared) = (self.site.standing(count.made), self.spared(ruby, roots));
+        let standing = self.site.standing(count.made);
+        if standing != Standing::Proved || count.is_partial {
+            // The frames of the collection will lie where the block's calls have left their arrays' addresses.
+            stacks::wipe();
+        }
+        self.settle(ruby, roots, standing, count)
+    }
+
+    #[inline(never)]
+    fn settle(&self, ruby: &Ruby, roots: [Value; 3], standing: Standing, count: Count) -> Result<(), Error> {
+        let spared = self.spared(ruby, roots);
         let can_judge = !spared.is_partial && (self.sees_uses && !has_ractors() || mode() == ScopeMode::Check);
         let is_done = match standing {
             Standing::Proved if can_judge => self.free_at_once(ruby, &spared).map(|()| !count.is_partial)?,
@@ -125,6 +137,7 @@ pub fn helpers(ruby: &Ruby) -> Result<RModule, Error> {
 }
 
 /// Says whether it could. A block goes back to its own stream with no wait, and another may still be using it.
+#[inline(always)]
 fn collect(ruby: &Ruby, collection: Collection) -> Result<bool, Error> {
     stacks::wipe();
     let may_collect = !collect::is_disabled(ruby) && (!USES_STREAMS.load(Relaxed) || cumo::wait_for_device(ruby));

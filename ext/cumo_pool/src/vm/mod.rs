@@ -38,7 +38,6 @@ pub fn copy_bytes(string: RString) -> Vec<u8> {
 
 pub fn init(ruby: &Ruby, native: RModule) -> Result<(), Error> {
     threads::init();
-    stacks::init();
     statistics::init(ruby);
     slots::init(ruby)?;
     native.define_singleton_method("bindings", function!(frames::bindings, 0))?;

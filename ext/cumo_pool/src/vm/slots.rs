@@ -42,20 +42,32 @@ pub(super) fn keep_spare(ruby: &Ruby) -> Result<(), Error> {
         pins.lock().clear();
     }
     // Just over a fifth, because each free slot adds to the time of a sweep.
-    let missing = (live + live / 4 + PIN_EVERY).saturating_sub(statistics::slots(ruby));
-    if missing == 0 || live == 0 || has_ractors() || ruby.gc_disable() {
+    let enough = live + live / 4 + PIN_EVERY;
+    if statistics::slots(ruby) < enough {
+        grow(ruby, || statistics::slots(ruby) >= enough + PIN_EVERY, |pin| pins.lock().push(pin))?;
+    }
+    // One size of slot can be short while the whole is not. Ruby gives it empty pages, if there are any.
+    let pages = statistics::pages(ruby);
+    if statistics::is_major_for_slots(ruby) && pages < 2 * statistics::pages_in_use(ruby) {
+        grow(ruby, || statistics::pages(ruby) > pages + pages / 8, drop)?;
+    }
+    Ok(())
+}
+
+/// Makes garbage until `is_enough`, and gives `each` one object of every page.
+fn grow(ruby: &Ruby, is_enough: impl Fn() -> bool, each: impl Fn(VALUE)) -> Result<(), Error> {
+    if has_ractors() || statistics::slots(ruby) == 0 || ruby.gc_disable() {
         return Ok(());
     }
-    let enough = statistics::slots(ruby) + missing + PIN_EVERY;
-    let filled = std::iter::repeat(()).take_while(|()| statistics::slots(ruby) < enough).try_for_each(|()| {
-        let mut last = 0;
-        // SAFETY: the GVL is held, and making an object checks for no interrupt.
-        protected(|| (0..PIN_EVERY).for_each(|_| last = unsafe { rb_sys::rb_ary_new() }))?;
-        pins.lock().push(last);
-        Ok(())
+    // SAFETY: the GVL is held, and making an object checks for no interrupt.
+    let page = || (0..PIN_EVERY).map(|_| unsafe { rb_sys::rb_ary_new() }).fold(0, |_, last| last);
+    let grown = protected(|| {
+        while !is_enough() {
+            each(page());
+        }
     });
     ruby.gc_enable();
-    filled
+    grown
 }
 
 pub(super) fn init(ruby: &Ruby) -> Result<(), Error> {

@@ -95,6 +95,8 @@ pub struct Pacer {
     /// Average seconds for each minor collection: its own, and those of the major ones that it led to.
     minor_cost: f64,
     major_cost: f64,
+    /// What a minor collection takes at best. It starts low and rises slowly, as a program's first ones age its heap.
+    least_cost: f64,
     /// The bytes that minor collections have come for since the last major one.
     since_major: u64,
     /// What the ceiling has been lifted to, because much data died old.
@@ -106,6 +108,7 @@ pub struct Pacer {
     /// The largest of the blocks that have lately made the gauge due.
     block: u64,
     majors: u64,
+    between_waits: Option<u64>,
     /// The sum of the latest allowances, for as long as the limit has cut a large heap's to less than the least.
     granted_near_limit: u64,
 }
@@ -153,7 +156,7 @@ impl Pacer {
 
     fn arm(&mut self, reading: &Reading) -> Decision {
         let wanted = self.worth(self.minor_cost + self.major_cost).min(self.ceiling(reading));
-        let wanted = wanted.min(reading.garbage_limit.unwrap_or(u64::MAX));
+        let wanted = reading.garbage_limit.into_iter().chain(self.between_waits.take()).fold(wanted, u64::min);
         self.granted = wanted.min(Self::fitting(reading).max(MIN_ALLOWANCE));
         let is_near_limit = self.granted < wanted.min(LEAST) && reading.objects > SMALL_HEAP_OBJECTS;
         self.granted_near_limit = if is_near_limit { self.granted_near_limit + self.granted } else { 0 };
@@ -191,6 +194,8 @@ impl Pacer {
             let seconds = start.time.saturating_sub(since).as_secs_f64().max(f64::EPSILON);
             self.rate = (start.risen as f64 / seconds).max(self.rate / 2.0);
             self.since_major += start.risen;
+            let raised = if self.least_cost == 0.0 { cost.as_secs_f64() } else { self.least_cost * (PARTS + 1) as f64 };
+            self.least_cost = cost.as_secs_f64().min(raised / PARTS as f64);
             self.minor_cost += (cost.as_secs_f64() - self.minor_cost) * weight;
             self.major_cost -= self.major_cost * weight;
             self.block = start.block.max(self.block / 2);
@@ -200,7 +205,13 @@ impl Pacer {
 
     /// Whether to collect before a wait for the card that is expected to take so long.
     pub fn is_worth_hiding(&self, risen: u64, wait: Duration) -> bool {
-        wait.as_secs_f64() > self.minor_cost && risen >= self.worth(self.major_cost)
+        risen >= self.worth((self.least_cost - wait.as_secs_f64()).max(0.0) + self.major_cost)
+    }
+
+    /// Notes that the latest collection came in a wait, after the gauge had risen so far. The next wait is likely to
+    /// come as soon, so the allowance need be little more.
+    pub fn hidden(&mut self, risen: u64) {
+        self.between_waits = Some(risen + risen / PARTS);
     }
 
     /// Whether the limit keeps forcing collections of a large heap: the program has gone through as much as it holds

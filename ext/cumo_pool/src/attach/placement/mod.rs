@@ -59,6 +59,8 @@ static RECEIVER: AtomicU64 = AtomicU64::new(0);
 static IS_REPEATED: AtomicBool = AtomicBool::new(false);
 /// The block that the latest wait was for.
 static AWAITED: AtomicU64 = AtomicU64::new(0);
+/// Whether its method made that block, which is otherwise the receiver's.
+static IS_AWAITED_NEW: AtomicBool = AtomicBool::new(false);
 
 /// Without the hook, every block stays on the card, as in Cumo's own pool.
 pub fn install(ruby: &Ruby, library: &Library) -> Option<()> {
@@ -119,15 +121,15 @@ pub fn read_by_driver(address: u64, length: u64) {
     }
 }
 
-/// Whether Cumo has just waited in order to fill this block from the host. If so, the card is likely to be its
-/// reader, perhaps for the whole run, and the wait teaches nothing.
+/// A wait in order to fill a block from the host teaches nothing, as the card is likely to be its reader. Says whether
+/// this block was awaited and is new. An array that is filled again and again may have its page on the host.
 #[inline]
 pub fn take_wait_for_write(address: u64) -> bool {
     let is_awaited = address == AWAITED.load(Relaxed);
     if is_awaited {
         take_back_wait(address);
     }
-    is_awaited
+    is_awaited && IS_AWAITED_NEW.load(Relaxed)
 }
 
 fn take_back_wait(address: u64) {
@@ -190,9 +192,17 @@ fn forget_latest() {
 fn note_wait(ruby: &Ruby, receiver: Option<u64>, use_of_results: HostUse) {
     let [method] = frames::innermost(ruby);
     // `allocate` waits only to finish putting a scalar on the card. Other methods take memory too, but as scratch.
-    if method == ALLOCATE.load(Relaxed) && receiver == Some(latest()[0].load(Relaxed)) {
-        return RECEIVER.store(0, Relaxed);
+    if method == ALLOCATE.load(Relaxed) {
+        let newest = latest()[0].load(Relaxed);
+        if receiver == Some(newest) {
+            return RECEIVER.store(0, Relaxed);
+        }
+        // The host is about to fill the indices of a view, as for a flattened transpose.
+        if latest()[1].load(Relaxed) != u64::MAX {
+            origins::set_use(newest, Some(HostUse::Indexes));
+        }
     }
+    IS_AWAITED_NEW.store(receiver.is_none(), Relaxed);
     let made_here =
         |[address, operation]: &[AtomicU64; 2]| (operation.load(Relaxed) == method).then(|| address.load(Relaxed));
     AWAITED.store(receiver.or_else(|| made_here(latest())).unwrap_or(0), Relaxed);
