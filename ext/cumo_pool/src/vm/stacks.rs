@@ -1,5 +1,8 @@
 //! Clearing the machine stack. The GC takes any word on it for a reference, also one that a finished call left.
 
+use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
+
 /// More than a collection uses of the stack before it scans it, and little of a fiber's.
 const STALE_BYTES: usize = 32 << 10;
 
@@ -24,4 +27,52 @@ pub fn wipe_to(deepest: usize) {
         wipe_to(deepest);
     }
     std::hint::black_box(&zeros);
+}
+
+/// A call that has yet to return: its function's stack pointer, and where that function goes on.
+#[derive(Debug, Clone, Copy)]
+pub struct Frame {
+    pub bottom: usize,
+    pub resumes_at: usize,
+}
+
+/// The caller's frame, and then those of its callers, as far as they have unwind tables.
+#[inline(never)]
+pub fn callers() -> Vec<Frame> {
+    unsafe extern "C" {
+        fn _Unwind_Backtrace(visit: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int, data: *mut c_void);
+        fn _Unwind_GetCFA(context: *mut c_void) -> usize;
+        fn _Unwind_GetIP(context: *mut c_void) -> usize;
+    }
+
+    unsafe extern "C" fn visit(context: *mut c_void, frames: *mut c_void) -> c_int {
+        // SAFETY: the unwinder has just passed the context, and the list below.
+        unsafe {
+            let frame = Frame { bottom: _Unwind_GetCFA(context), resumes_at: _Unwind_GetIP(context) };
+            (*frames.cast::<Vec<Frame>>()).push(frame);
+        }
+        0
+    }
+
+    let mut frames = Vec::<Frame>::new();
+    // SAFETY: it only reads the stack.
+    unsafe { _Unwind_Backtrace(visit, (&raw mut frames).cast()) };
+    frames.into_iter().skip(1).collect()
+}
+
+/// Runs `work` while the words from `bottom` to `top` are zero, and then puts them back.
+///
+/// # Safety
+/// They are frames of this call's callers, which hold the only reference to no object that is still needed.
+#[inline(never)]
+pub unsafe fn blanked(bottom: usize, top: usize, work: fn()) {
+    let start = std::ptr::with_exposed_provenance_mut::<MaybeUninit<u8>>(bottom);
+    // SAFETY: no caller runs before this function returns, and `work` borrows nothing from one.
+    unsafe {
+        let saved = std::slice::from_raw_parts(start, top - bottom).to_vec();
+        start.write_bytes(0, saved.len());
+        wipe();
+        std::hint::black_box(work)();
+        start.copy_from_nonoverlapping(saved.as_ptr(), saved.len());
+    }
 }
