@@ -56,7 +56,7 @@ pub unsafe extern "C" fn peer_reset(limit: u64) -> bool {
     let old = RUNTIME.swap(ptr::null_mut(), Ordering::AcqRel);
     if !old.is_null() {
         // SAFETY: it came from `Box::into_raw` below, and nothing else is using it.
-        let released = unsafe { Box::from_raw(old) }.caches.empty_all(None);
+        let released = unsafe { Box::from_raw(old) }.caches.empty_all();
         if released.map_err(remember).is_err() {
             return false;
         }

@@ -2,12 +2,11 @@
 
 use cumo_pool_core::allocator::*;
 use cumo_pool_core::base::size::{GRAIN, KIB, MIB};
-use cumo_pool_core::base::{Error, Kind, Owner, Queue, Result, StreamHandle};
+use cumo_pool_core::base::{Error, Kind, Owner, Result, StreamHandle};
 use cumo_pool_core::pool::{Pool, PoolOptions};
-use cumo_pool_core::source::{Placement, SimulatedSource, Source};
+use cumo_pool_core::source::{SimulatedSource, Source};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 const LARGEST: u64 = 64 * KIB;
 
@@ -23,33 +22,12 @@ fn fixed(upstream: &Shared, sizes: RangeInclusive<u64>) -> Result<Shared> {
     Ok(Arc::new(Cache::fixed(upstream.clone(), *sizes.start(), *sizes.end(), 4)?))
 }
 
-/// Panics if two threads are ever inside it at once.
-fn touchy(source: &Arc<SimulatedSource>) -> impl Allocator + use<> {
-    let busy = Arc::new(AtomicBool::new(false));
-    let visit = move || {
-        assert!(!busy.swap(true, SeqCst));
-        std::thread::yield_now();
-        busy.store(false, SeqCst);
-    };
-    let (giver, taker, revisit) = (source.clone(), source.clone(), visit.clone());
-    let acquire = move |size, queue: &Queue| {
-        visit();
-        giver.acquire(size, queue, Placement::Anywhere)
-    };
-    let release = move |block: &Block| {
-        revisit();
-        taker.release(block.address, block.size, &block.queue.context)
-    };
-    Adapter::new(Kind::Host, acquire, release).unwrap()
-}
-
 fn for_each_allocator(test: impl Fn(&dyn Allocator)) {
     let source = card();
     let pool: Shared = Arc::new(Pool::new(source.clone(), PoolOptions::default()).unwrap());
     let direct: Shared = Arc::new(Direct::new(source.clone()));
-    let locked: Shared = Arc::new(Locked::new(touchy(&source)));
     let mut all = Vec::new();
-    for upstream in [pool, direct, locked] {
+    for upstream in [pool, direct] {
         let tree: Shared = Arc::new(Cache::tree(upstream.clone(), 256 * KIB, 0.5).unwrap());
         let small = fixed(&upstream, 1..=4 * KIB).unwrap();
         all.push(fixed(&upstream, 1..=LARGEST).unwrap());
@@ -143,9 +121,4 @@ fn a_dropped_cache_gives_its_blocks_back() {
     assert_eq!(reserved(&source), KIB);
     drop(cache);
     assert_eq!(reserved(&source), 0);
-}
-
-#[test]
-fn an_adapter_cannot_bring_managed_memory_past_the_limit() {
-    assert!(Adapter::new(Kind::Managed, |_, _: &Queue| Ok(GRAIN), |_: &Block| Ok(())).is_err());
 }

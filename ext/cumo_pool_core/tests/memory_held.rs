@@ -3,12 +3,14 @@
 use cumo_pool_core::allocator::{Allocator, Request};
 use cumo_pool_core::base::size::{GIB, KIB, MIB};
 use cumo_pool_core::base::{Owner, StreamHandle};
-use cumo_pool_core::pool::{IDLE_CHECKS, IDLE_KEPT, Pool, PoolOptions};
+use cumo_pool_core::pool::{IDLE_CHECKS, IDLE_KEPT, Pool, PoolOptions, Progress};
 use cumo_pool_core::source::SimulatedSource;
 use fastrand::Rng;
+use std::cell::Cell;
 use std::sync::Arc;
 
-struct Program(Pool);
+/// A pool, and the most that it has had in use.
+struct Program(Pool, Cell<u64>);
 
 impl Program {
     fn new(limit: Option<u64>) -> Self {
@@ -16,11 +18,13 @@ impl Program {
     }
 
     fn with(options: PoolOptions) -> Self {
-        Self(Pool::new(Arc::new(SimulatedSource::default()), options).unwrap())
+        Self(Pool::new(Arc::new(SimulatedSource::default()), options).unwrap(), Cell::new(0))
     }
 
     fn take_on(&self, stream: usize, size: u64) -> u64 {
-        self.0.allocate(Request::new(size, Owner::Buffer).on(StreamHandle(stream))).unwrap().address
+        let block = self.0.allocate(Request::new(size, Owner::Buffer).on(StreamHandle(stream))).unwrap();
+        self.1.set(self.1.get().max(self.0.stats().used_bytes));
+        block.address
     }
 
     fn take(&self, size: u64) -> u64 {
@@ -35,14 +39,18 @@ impl Program {
         self.free(std::mem::replace(block, self.take(size)));
     }
 
+    fn idle_for_one_check(&self) {
+        self.0.age();
+        while self.0.release_idle() != Progress::Done {}
+    }
+
     fn driver_calls(&self) -> u64 {
         self.0.stats().driver_allocations + self.0.stats().driver_frees
     }
 
     #[track_caller]
     fn assert_within(&self, ratio: f64, slack: u64, case: u64) {
-        let stats = self.0.stats();
-        let (reserved, live) = (stats.peak_reserved_bytes, stats.peak_used_bytes);
+        let (reserved, live) = (self.0.stats().peak_reserved_bytes, self.1.get());
         let bound = (live as f64 * ratio) as u64 + slack;
         assert!(reserved <= bound, "case {case}: {} MiB reserved for {} live", reserved / MIB, live / MIB);
         assert_eq!(self.0.check(), Ok(()));
@@ -78,11 +86,13 @@ fn small_results_do_not_pin_the_temporaries_of_changing_batches() {
 
 #[test]
 fn survivors_of_any_size_do_not_pin_a_growing_block() {
-    for survivor in [64 * KIB, 512 * KIB, 3 * MIB] {
+    let runs = [(2000, 300_000), (300, 4 * MIB), (600, MIB), (400, 300_000)];
+    let survivors = [64 * KIB, 512 * KIB, MIB, 2 * MIB, 3 * MIB];
+    for (survivor, (steps, growth)) in survivors.into_iter().flat_map(|survivor| runs.map(|run| (survivor, run))) {
         let program = Program::new(None);
         let mut block = program.take(1);
-        for step in 1..=2000 {
-            program.replace(&mut block, 300_000 * step);
+        for step in 1..=steps {
+            program.replace(&mut block, growth * step);
             program.take(survivor);
         }
         program.assert_within(1.35, 64 * MIB, survivor);
@@ -126,13 +136,10 @@ fn a_tiny_block_leaves_large_segments_free_to_go() {
 }
 
 #[test]
-fn each_of_many_streams_holds_one_page_and_keeps_the_peak_exact() {
+fn each_of_many_streams_holds_only_what_it_uses() {
     let program = Program::new(None);
     (10..4010).for_each(|stream| _ = program.take_on(stream, 4 * KIB));
-    let calls = program.driver_calls();
-    (10..4010).for_each(|stream| program.free(program.take_on(stream, 4 * KIB)));
-    assert_eq!((program.0.reserved(), program.driver_calls()), (4000 * 2 * MIB, calls));
-    assert_eq!(program.0.stats().peak_used_bytes, 4001 * 4 * KIB);
+    assert_eq!(program.0.reserved(), 4000 * 4 * KIB);
 }
 
 #[test]
@@ -155,10 +162,10 @@ fn only_segments_that_stay_empty_are_released_as_idle() {
     let job = || [(); 32].map(|()| program.take(32 * MIB)).into_iter().for_each(|block| program.free(block));
     for _ in 0..3 * IDLE_CHECKS {
         job();
-        (0..IDLE_CHECKS).for_each(|_| program.0.release_idle());
+        (0..IDLE_CHECKS).for_each(|_| program.idle_for_one_check());
     }
     assert_eq!(program.0.stats().driver_frees, 0);
-    program.0.release_idle();
+    program.idle_for_one_check();
     assert!((IDLE_KEPT / 2..=IDLE_KEPT).contains(&program.0.reserved()));
     assert!(program.0.segments().iter().any(|&(_, size)| size == 16 * MIB));
 }
@@ -166,6 +173,6 @@ fn only_segments_that_stay_empty_are_released_as_idle() {
 #[test]
 fn an_initial_size_is_never_idle() {
     let program = Program::with(PoolOptions { initial_size: GIB, limit: None });
-    (0..3 * IDLE_CHECKS).for_each(|_| program.0.release_idle());
+    (0..3 * IDLE_CHECKS).for_each(|_| program.idle_for_one_check());
     assert_eq!(program.0.reserved(), GIB);
 }

@@ -5,13 +5,14 @@
 // Not `required-features`: the gem ships without tests, and cargo refuses a manifest that names a missing one.
 #![cfg(feature = "model-check")]
 
-use cumo_pool_core::allocator::{Allocator, Block, Cache, Effort, Locked, Meter, Request, Router, Shared};
+use cumo_pool_core::allocator::{Allocator, Block, Cache, Effort, Meter, Request, Router, Shared};
 use cumo_pool_core::base::size::{KIB, MIB};
-use cumo_pool_core::base::{Context, Error, Kind, Owner, Queue, Result, StreamHandle};
+use cumo_pool_core::base::{Capacity, Context, Error, Kind, Owner, Queue, Result, StreamHandle};
 use cumo_pool_core::buffer::{Buffer, StreamRef};
+use cumo_pool_core::driver::{Mark, Reach};
 use cumo_pool_core::pool::{Pool, PoolOptions};
 use cumo_pool_core::runtime::{Runtime, Settings};
-use cumo_pool_core::source::{Placement, SimulatedSource, Source};
+use cumo_pool_core::source::{Budget, Placement, Segments, SimulatedSource, Source};
 use shuttle::rand::{Rng, thread_rng};
 use shuttle::scheduler::{PctScheduler, RandomScheduler};
 use shuttle::{Config, Runner, thread};
@@ -79,27 +80,35 @@ impl Source for Card {
     fn kind(&self) -> Kind {
         Kind::Device
     }
-    fn queue(&self, stream: StreamHandle) -> Result<Queue> {
-        self.memory.queue(stream)
-    }
     fn acquire(&self, size: u64, queue: &Queue, placement: Placement) -> Result<u64> {
         self.memory.acquire(size, queue, placement)
     }
-    fn release(&self, address: u64, size: u64, context: &Context) -> Result<()> {
+    fn release(&self, address: u64) -> Result<()> {
+        let size = self.segments().find(address).unwrap().0.size;
         let in_use = self.uses.lock().unwrap().live.iter().any(|live| overlap(live, &(address..address + size)));
         assert!(!in_use, "a segment was released under a live block");
-        self.memory.release(address, size, context)
+        self.memory.release(address)
     }
     fn synchronize(&self, _: &Context) -> Result<()> {
         self.uses.lock().unwrap().pending.clear();
         thread::sleep(Default::default());
         Ok(())
     }
-    fn limit(&self, context: &Context) -> Result<u64> {
-        self.memory.limit(context)
+    /// Either the card has caught up, or the driver cannot tell.
+    fn mark(&self, context: &Context, _: Reach) -> Option<Mark> {
+        thread_rng().r#gen::<bool>().then(|| self.synchronize(context)).map(|_| Mark::PASSED)
     }
-    fn reserved(&self, context: &Context) -> u64 {
-        self.memory.reserved(context)
+    fn is_idle(&self, queue: &Queue) -> bool {
+        self.uses.lock().unwrap().pending.iter().all(|(_, user)| *user != queue.stream.0)
+    }
+    fn segments(&self) -> &Segments {
+        self.memory.segments()
+    }
+    fn budget(&self, context: &Context) -> &Budget {
+        self.memory.budget(context)
+    }
+    fn measure(&self, context: &Context) -> Result<Capacity> {
+        self.memory.measure(context)
     }
 }
 
@@ -108,15 +117,20 @@ fn pool(limit: Option<u64>) -> (Arc<Card>, Arc<Pool>) {
     (card.clone(), Arc::new(Pool::new(card, PoolOptions { initial_size: 0, limit }).unwrap()))
 }
 
-/// Three threads allocate on their own streams, free each other's blocks and empty the cache.
+/// Three threads allocate on their own streams, end or abandon those, free each other's blocks and empty the cache.
 fn churn(card: &Arc<Card>, pool: &Arc<Pool>, allocator: Shared) {
     let blocks = Arc::new(Mutex::new(Vec::new()));
     let shared = (card.clone(), pool.clone(), allocator.clone(), blocks.clone());
     together(3, move |index| {
         let (card, pool, allocator, blocks) = &shared;
+        let mut ended = 0;
         for _ in 0..6 {
-            match thread_rng().gen_range(0..10) {
-                0..5 => match card.take(&**allocator, 10 + index, [100, 64 * KIB, MIB][thread_rng().gen_range(0..3)]) {
+            match thread_rng().gen_range(0..12) {
+                0..5 => match card.take(
+                    &**allocator,
+                    10 + index + 3 * ended,
+                    [100, 64 * KIB, MIB][thread_rng().gen_range(0..3)],
+                ) {
                     Ok(block) => blocks.lock().unwrap().push(block),
                     Err(error) => assert!(error.is_out_of_memory(), "{error}"),
                 },
@@ -125,6 +139,11 @@ fn churn(card: &Arc<Card>, pool: &Arc<Pool>, allocator: Shared) {
                     block.into_iter().for_each(|block| card.give(&**allocator, block));
                 }
                 8 => allocator.free_all_blocks(None).unwrap(),
+                9 => ended += 1,
+                10 => {
+                    pool.end_stream(|queue| queue.stream.0 == 10 + index + 3 * ended, false).unwrap();
+                    ended += thread_rng().gen_range(0..2);
+                }
                 _ => {
                     pool.reset_peaks();
                     let stats = pool.stats();
@@ -200,19 +219,6 @@ fn of_two_racing_frees_one_wins() {
     });
 }
 
-#[test]
-fn a_cache_over_a_locked_upstream_does_not_deadlock() {
-    explore(SCHEDULES / 10, || {
-        let pool = Pool::new(Arc::new(SimulatedSource::default()), PoolOptions::default()).unwrap();
-        let cache = Cache::tree(Arc::new(Locked::new(pool)), MIB, 0.0).unwrap();
-        together(2, move |_| {
-            let block = cache.allocate(Request::new(2 * KIB, OWNER)).unwrap();
-            assert_eq!(cache.resize_in_place(block.address, KIB), Some(2 * KIB));
-            cache.free(block.address, OWNER).unwrap();
-        });
-    });
-}
-
 /// On real host memory, so fewer schedules.
 fn host_runtime() -> (&'static Runtime, Arc<Settings>) {
     let settings = Settings::read(|name| match name {
@@ -236,7 +242,7 @@ fn the_limit_holds_while_the_switch_flips() {
                 runtime.defaults.free(block.address, OWNER).unwrap();
             }
         });
-        runtime.caches.empty_all(None).unwrap();
+        runtime.caches.empty_all().unwrap();
         assert_eq!(reserved(), 0);
     });
 }
@@ -260,7 +266,7 @@ fn opposite_copies_a_resize_and_a_free_do_not_deadlock() {
             };
             assert!(matches!(outcome, Ok(()) | Err(Error::Freed)));
         });
-        runtime.caches.empty_all(None).unwrap();
+        runtime.caches.empty_all().unwrap();
         assert_eq!(runtime.defaults.pools()[0].reserved(), 0);
     });
 }

@@ -1,19 +1,16 @@
 //! A native thread that returns idle segments, also while the program only sleeps. Ruby never sees it.
 //!
-//! A sweep makes no call that waits for the card: the segments that it picks are put off. Between sweeps the thread
-//! polls until their context has caught up, and then frees them one at a time, under no pool's lock.
+//! A sweep ages the empty segments. The thread then polls until the card has caught up, and frees the idle ones one at
+//! a time.
 //!
 //! It also ticks the gauge, because the pacer looks for dead data by the clock and the warm path reads none.
 
 use crate::ruby::process;
-use cumo_pool_core::allocator::Effort;
 use cumo_pool_core::base::fork::PerProcess;
 use cumo_pool_core::base::sync::Mutex;
-use cumo_pool_core::driver::without_waiting;
 use cumo_pool_core::pacer::MAJOR_INTERVAL;
-use cumo_pool_core::pool::{IDLE_CHECKS, IDLE_KEPT};
+use cumo_pool_core::pool::{IDLE_CHECKS, IDLE_KEPT, Progress};
 use cumo_pool_core::runtime::Runtime;
-use cumo_pool_core::source::Progress;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -56,10 +53,10 @@ impl Sweeper {
         };
         rest(interval);
         loop {
-            self.step(|| without_waiting(|| sweep(runtime)))?;
+            self.step(|| runtime.caches.age())?;
             let swept = Instant::now();
             loop {
-                match self.step(|| runtime.machine.release_put_off())? {
+                match self.step(|| runtime.caches.release_idle())? {
                     Progress::Offered => {}
                     Progress::CardIsBusy if swept.elapsed() < interval => rest(POLL),
                     Progress::CardIsBusy | Progress::Done => break,
@@ -68,12 +65,6 @@ impl Sweeper {
             rest(interval.saturating_sub(swept.elapsed()));
         }
     }
-}
-
-fn sweep(runtime: &Runtime) {
-    runtime.quarantine.poll(Effort::Grow);
-    runtime.caches.pools().iter().for_each(|pool| pool.release_idle());
-    runtime.machine.begin_round();
 }
 
 /// A forked child has no such thread, and starts its own.

@@ -1,8 +1,8 @@
-//! Making a pool, whose initial size climbs the retry ladder like any request.
+//! Making a pool, whose initial size takes the slow path like any request.
 
 use super::{AllocationError, Caller, Origin, ladder};
 use cumo_pool_core::allocator::Effort;
-use cumo_pool_core::base::{Kind, size};
+use cumo_pool_core::base::{Kind, StreamHandle, size};
 use cumo_pool_core::pool::{Pool, PoolOptions};
 use std::sync::Arc;
 
@@ -14,7 +14,8 @@ pub fn new_pool(
 ) -> Result<Arc<Pool>, AllocationError> {
     ladder::climb(caller, Origin::Chosen, options.initial_size, &|runtime, effort| {
         if effort == Effort::Headroom {
-            runtime.machine.yield_headroom(kind, device, size::round(options.initial_size))?;
+            let source = runtime.machine.source(kind, device)?;
+            source.yield_headroom(size::round(options.initial_size), &source.queue(StreamHandle::NULL)?.context);
         }
         runtime.new_pool(kind, device, options)
     })

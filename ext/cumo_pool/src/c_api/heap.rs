@@ -7,7 +7,7 @@ use crate::observe;
 use crate::ruby::process;
 use cumo_pool_core::allocator::{Allocator, Block, Request, Shared};
 use cumo_pool_core::base::fork::PerProcess;
-use cumo_pool_core::base::sync::RwLock;
+use cumo_pool_core::base::sync::Mutex;
 use cumo_pool_core::base::{Error as CoreError, Kind, Owner, Result as CoreResult, StreamHandle, size};
 use cumo_pool_core::buffer::{Place, Stream, StreamRef};
 use cumo_pool_core::pool::{Pool, PoolOptions};
@@ -24,10 +24,10 @@ const MAX_STREAMS: usize = 1024;
 
 /// Keeps counting in a forked child, so that a parent's id names nothing there.
 static NEXT_ID: AtomicU64 = AtomicU64::new(DEFAULT + 1);
-static OPEN: PerProcess<RwLock<BTreeMap<Id, Arc<NativePool>>>> = PerProcess::empty();
+static OPEN: PerProcess<Mutex<BTreeMap<Id, Arc<NativePool>>>> = PerProcess::empty();
 
-fn open_pools() -> &'static RwLock<BTreeMap<Id, Arc<NativePool>>> {
-    OPEN.get_or_init(RwLock::default)
+fn open_pools() -> &'static Mutex<BTreeMap<Id, Arc<NativePool>>> {
+    OPEN.get_or_init(Mutex::default)
 }
 
 struct NativePool {
@@ -65,7 +65,7 @@ impl Heap {
         let main = (streams > 0).then(stream).transpose()?;
         let streams = (0..streams).map(|_| stream()).collect::<CoreResult<_>>()?;
         let id = NEXT_ID.fetch_add(1, Relaxed);
-        open_pools().write().insert(id, Arc::new(NativePool { pool, streams, main, turn: AtomicUsize::new(0) }));
+        open_pools().lock().insert(id, Arc::new(NativePool { pool, streams, main, turn: AtomicUsize::new(0) }));
         Ok(id)
     }
 
@@ -77,12 +77,12 @@ impl Heap {
         if !own.pool.is_closed() {
             return Ok(released?);
         }
-        open_pools().write().remove(&id).ok_or_else(|| unknown_pool(id))?;
+        open_pools().lock().remove(&id).ok_or_else(|| unknown_pool(id))?;
         Ok(own.streams.iter().chain(&own.main).map(Stream::close).fold(released, CoreResult::and)?)
     }
 
     pub fn find(id: Id) -> Outcome<Self> {
-        let own = (id != DEFAULT).then(|| open_pools().read().get(&id).cloned().ok_or_else(|| unknown_pool(id)));
+        let own = (id != DEFAULT).then(|| open_pools().lock().get(&id).cloned().ok_or_else(|| unknown_pool(id)));
         Ok(Self { own: own.transpose()?, runtime: process::runtime()?, default_stream: StreamHandle::NULL })
     }
 

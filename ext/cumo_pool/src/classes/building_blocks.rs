@@ -17,7 +17,7 @@ fn direct(ruby: &Ruby, kind: Value, device: Value) -> Result<RubyAllocator, Erro
 
 fn registered(ruby: &Ruby, cache: CoreResult<Cache>) -> Result<RubyAllocator, Error> {
     let cache: Shared = Arc::new(cache.or_raise(ruby)?);
-    process::runtime().or_raise(ruby)?.caches.register(cache.clone());
+    process::runtime().or_raise(ruby)?.caches.register(&cache);
     Ok(RubyAllocator::new(cache))
 }
 

@@ -1,10 +1,10 @@
-//! The default pool: its switch, limit and counters, for the current device.
+//! The default pool: its switch and counters, for the current device.
 
 use super::stream;
 use crate::gc;
 use crate::ruby::error::{self, OrRaise};
-use crate::ruby::process::{self, preview, runtime, settings};
-use crate::ruby::{argument, gvl, hash};
+use crate::ruby::process::{self, runtime, settings};
+use crate::ruby::{gvl, hash};
 use cumo_pool_core::allocator::Effort;
 use cumo_pool_core::pacer::Collection;
 use cumo_pool_core::pool::{Pool, Stats};
@@ -46,27 +46,8 @@ pub fn stats_hash(ruby: &Ruby, stats: &Stats) -> Result<RHash, Error> {
 }
 
 fn backend(ruby: &Ruby) -> Result<Symbol, Error> {
-    let on_card = preview(|it| it.cards())?.is_some() || runtime().or_raise(ruby)?.machine.backend() == Backend::Cuda;
+    let on_card = runtime().or_raise(ruby)?.machine.backend() == Backend::Cuda;
     Ok(ruby.to_symbol(if on_card { "cuda" } else { "host" }))
-}
-
-fn limit(ruby: &Ruby) -> Result<u64, Error> {
-    if let Some(limit) = preview(|it| it.limit())? {
-        return Ok(limit);
-    }
-    runtime().and_then(|runtime| runtime.defaults.current()?.source().current_limit()).or_raise(ruby)
-}
-
-fn set_limit(ruby: &Ruby, limit: Value) -> Result<(), Error> {
-    settings().set_limit(argument::limit(ruby, limit)?);
-    gc::reconsider();
-    Ok(())
-}
-
-fn set_garbage_limit(ruby: &Ruby, limit: Value) -> Result<(), Error> {
-    settings().set_garbage_limit(argument::limit(ruby, limit)?).or_raise(ruby)?;
-    gc::reconsider();
-    Ok(())
 }
 
 /// Returns the bytes that went back. Before the first use there are none, and the driver stays closed.
@@ -74,7 +55,7 @@ fn trim(ruby: &Ruby) -> Result<u64, Error> {
     let Some(runtime) = process::started() else { return Ok(0) };
     let before = runtime.reserved();
     gc::collect_now(ruby, runtime, Collection::Major)?;
-    gvl::without(|| runtime.caches.empty_all(None))?.or_raise(ruby)?;
+    gvl::without(|| runtime.caches.empty_all())?.or_raise(ruby)?;
     Ok(before.saturating_sub(runtime.reserved()))
 }
 
@@ -87,7 +68,11 @@ fn free_all_blocks(ruby: &Ruby, arguments: &[Value]) -> Result<(), Error> {
     }
     let runtime = runtime().or_raise(ruby)?;
     let pool = runtime.defaults.current().or_raise(ruby)?;
-    runtime.caches.empty(&**pool, stream).or_raise(ruby)
+    match stream.filter(|handle| !handle.is_null()) {
+        // Cumo ends each stream in this way.
+        Some(handle) => pool.end_stream(|queue| queue.stream == handle, false).or_raise(ruby),
+        None => runtime.caches.empty(&**pool, stream).or_raise(ruby),
+    }
 }
 
 fn reset_peaks() {
@@ -120,14 +105,10 @@ pub fn define_methods(target: RModule) -> Result<(), Error> {
 pub fn init(native: RModule) -> Result<(), Error> {
     define_methods(native)?;
     native.define_singleton_method("define_memory_pool_methods", function!(define_methods, 1))?;
-    native.define_singleton_method("garbage_limit", function!(|| settings().garbage_limit(), 0))?;
-    native.define_singleton_method("garbage_limit=", function!(set_garbage_limit, 1))?;
     native.define_singleton_method("trim", function!(trim, 0))?;
     native.define_singleton_method("stats", function!(|ruby: &Ruby| stats_hash(ruby, &current_stats(ruby)?), 0))?;
     native.define_singleton_method("switch", function!(|on: bool| settings().set_enabled(on), 1))?;
     native.define_singleton_method("backend", function!(backend, 0))?;
-    native.define_singleton_method("limit", function!(limit, 0))?;
-    native.define_singleton_method("limit=", function!(set_limit, 1))?;
     native.define_singleton_method("reset_peaks", function!(reset_peaks, 0))?;
     native.define_singleton_method("check", function!(check, 0))
 }

@@ -2,7 +2,6 @@
 
 use crate::ruby::error::{self, OrRaise};
 use crate::ruby::{argument, gvl, process};
-use cumo_pool_core::allocator::Effort;
 use cumo_pool_core::base::StreamHandle;
 use cumo_pool_core::buffer::{Stream, StreamRef};
 use magnus::prelude::*;
@@ -62,17 +61,10 @@ impl RubyStream {
         gvl::without(|| stream.synchronize())?.or_raise(ruby).map(|()| this)
     }
 
-    /// Its cached blocks could serve no other stream, so they go back too.
     fn close(ruby: &Ruby, this: &Self) -> Result<(), Error> {
         let stream = this.get(ruby)?.clone();
-        let Ok(handle) = stream.handle() else { return Ok(()) };
-        let runtime = process::runtime().or_raise(ruby)?;
-        gvl::without(|| {
-            stream.close()?;
-            runtime.quarantine.poll(Effort::Grow);
-            runtime.caches.empty_all(Some(handle))
-        })?
-        .or_raise(ruby)
+        gvl::without(|| stream.close().and_then(|()| process::runtime()?.caches.end_stream(&stream.queue)))?
+            .or_raise(ruby)
     }
 }
 
@@ -82,7 +74,10 @@ pub fn init(ruby: &Ruby, gem: RModule, native: RModule) -> Result<(), Error> {
     native.define_singleton_method("open_stream", function!(RubyStream::open, 2))?;
     native.define_singleton_method("stream_opened?", function!(|this: &RubyStream| this.0.get().is_some(), 1))?;
     class.define_method("handle", method!(RubyStream::handle, 0))?;
-    class.define_method("device", method!(|ruby: &Ruby, this: &RubyStream| this.get(ruby).map(|it| it.device()), 0))?;
+    class.define_method(
+        "device",
+        method!(|ruby: &Ruby, this: &RubyStream| this.get(ruby).map(|it| it.queue.context.device), 0),
+    )?;
     class.define_method("synchronize", method!(RubyStream::synchronize, 0))?;
     class.define_method("close", method!(RubyStream::close, 0))?;
     class.define_method("closed?", method!(|ruby: &Ruby, this: &RubyStream| this.get(ruby).map(|it| it.is_closed()), 0))

@@ -15,8 +15,9 @@ use magnus::{Error, RArray, RHash, RModule, Ruby, function};
 /// The devices that have been used, or else the current one. Asking any other for its limit would
 /// make a context on it, which takes memory.
 fn devices(ruby: &Ruby) -> Result<RArray, Error> {
-    if let Some((name, limit)) = process::preview(|it| Some((it.cards()?.first()?, it.limit())))? {
-        return ruby.ary_try_from_iter([device_hash(ruby, 0, Some(name), &Stats::default(), limit, 0)]);
+    if process::would_start_cuda() {
+        let limit = settings().limits.plain();
+        return ruby.ary_try_from_iter([device_hash(ruby, 0, Some("not used yet"), &Stats::default(), limit, 0)]);
     }
     let runtime = runtime().or_raise(ruby)?;
     runtime.quarantine.poll(Effort::Grow);

@@ -1,10 +1,10 @@
 //! The process's settings and runtime. Neither is ever dropped.
 
 use crate::ruby::error::OrRaise;
-use crate::ruby::gvl;
 use cumo_pool_core::base::fork::PerProcess;
 use cumo_pool_core::driver::Driver;
-use cumo_pool_core::runtime::{Preview, Runtime, Settings};
+use cumo_pool_core::runtime::{Runtime, Settings};
+use cumo_pool_core::source::Backend;
 use magnus::prelude::*;
 use magnus::{Error, RModule, Ruby, Value, function};
 use std::sync::{Arc, OnceLock};
@@ -34,9 +34,9 @@ pub fn is_unused() -> bool {
     started().is_none() && !Driver::is_started()
 }
 
-/// Before the first use, the answer to `question` if it has one, so that a later fork still works.
-pub fn preview<T>(question: impl FnOnce(Preview) -> Option<T>) -> Result<Option<T>, Error> {
-    if is_unused() { gvl::without(|| question(Preview::new(settings()))) } else { Ok(None) }
+/// Whether making the runtime could start CUDA, which no child that is forked afterwards can use.
+pub fn would_start_cuda() -> bool {
+    is_unused() && settings().backend != Some(Backend::Host) && Driver::is_installed()
 }
 
 pub fn init(ruby: &Ruby, native: RModule) -> Result<(), Error> {

@@ -53,9 +53,6 @@ struct CacheState {
 }
 
 /// Gives its idle blocks back on drop.
-///
-/// The upstream is never called under `state`: its `find_queue` may hold a lock of its own while
-/// `reuse` takes `state`.
 pub struct Cache {
     upstream: Shared,
     policy: CachePolicy,
@@ -98,11 +95,6 @@ impl Cache {
     fn give_back(&self, blocks: Vec<Block>) -> Result<()> {
         blocks.iter().map(|block| self.upstream.free(block.address, HOLDER).map(drop)).fold(Ok(()), Result::and)
     }
-
-    fn release(&self, stream: Option<StreamHandle>) -> Result<()> {
-        let blocks = self.state.lock()?.idle.take_all(|block| block.queue.stream.is_selected_by(stream));
-        self.give_back(blocks)
-    }
 }
 
 impl Allocator for Cache {
@@ -117,7 +109,7 @@ impl Allocator for Cache {
             Err(Error::OutOfMemory(details)) if details.could_fit() && self.state.lock()?.idle.count() > 0 => {
                 request.effort.allows(Effort::Reclaim)?;
                 // A failed release is not this request's failure.
-                _ = self.release(None);
+                _ = self.release_to_upstream(None);
                 self.upstream.allocate(order)
             }
             done => done,
@@ -178,11 +170,12 @@ impl Allocator for Cache {
 
     fn free_all_blocks(&self, stream: Option<StreamHandle>) -> Result<()> {
         self.state.check_process()?;
-        self.release(stream).and(self.upstream.free_all_blocks(stream))
+        self.release_to_upstream(stream).and(self.upstream.free_all_blocks(stream))
     }
 
-    fn release_to_upstream(&self) -> Result<()> {
-        self.release(None)
+    fn release_to_upstream(&self, stream: Option<StreamHandle>) -> Result<()> {
+        let blocks = self.state.lock()?.idle.take_all(|block| block.queue.stream.is_selected_by(stream));
+        self.give_back(blocks)
     }
 
     fn check(&self) -> Result<(), String> {
@@ -201,6 +194,6 @@ impl Allocator for Cache {
 impl Drop for Cache {
     fn drop(&mut self) {
         // A source retries what it could not release.
-        _ = self.release(None);
+        _ = self.release_to_upstream(None);
     }
 }

@@ -46,7 +46,7 @@ impl Allocator for Direct {
             live.get(&address).filter(|(_, holder)| *holder == owner).ok_or(Error::UnknownBlock(address))?;
         live.remove(&address);
         drop(live);
-        self.source.release(address, block.size, &block.queue.context).map(|()| block.size)
+        self.source.release(address).map(|()| block.size)
     }
 
     fn owns(&self, address: u64) -> bool {

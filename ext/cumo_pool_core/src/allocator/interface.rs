@@ -105,7 +105,7 @@ pub trait Allocator: Send + Sync {
     }
 
     /// Gives back the cached blocks that another allocator counts as live, and no more.
-    fn release_to_upstream(&self) -> Result<()> {
+    fn release_to_upstream(&self, _stream: Option<StreamHandle>) -> Result<()> {
         Ok(())
     }
 

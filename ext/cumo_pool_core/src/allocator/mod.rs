@@ -1,25 +1,21 @@
 //! The allocator trait, and the building blocks that make allocators from other allocators.
 //!
-//! Each block records what it has handed out, so several can share an upstream. Only [`Locked`]
-//! holds a lock while it calls another allocator.
+//! Each block records what it has handed out, so several can share an upstream. Each locks for itself, and
+//! none holds its lock while it calls another allocator.
 
-mod adapter;
 mod cache;
 mod direct;
 mod interface;
 mod ladder;
 mod live_blocks;
-mod locked;
 mod meter;
 mod router;
 mod shelf;
 
-pub use adapter::Adapter;
 pub use cache::Cache;
 pub use direct::Direct;
 pub use interface::{Allocator, Block, Effort, Request, Residence};
 pub use ladder::{Climber, climb};
-pub use locked::Locked;
 pub use meter::{Meter, Usage};
 pub use router::Router;
 

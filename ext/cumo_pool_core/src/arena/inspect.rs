@@ -1,7 +1,7 @@
 //! Looking into an arena: reports, searches and the invariant checker.
 
-use super::node::{NIL, NodeState};
-use super::{Arena, Counters, SegmentSpec, close_fit};
+use super::node::{NIL, Node, NodeState};
+use super::{Arena, Counters, Risk, SegmentSpec, close_fit};
 use crate::base::Owner;
 use crate::base::size::GRAIN;
 use std::collections::HashSet;
@@ -10,7 +10,7 @@ use std::collections::HashSet;
 pub enum BlockState {
     Used(Owner),
     Free,
-    /// The tail of a segment, which counts as reserved only.
+    /// Free, and counted only as reserved.
     Uncut,
 }
 
@@ -38,17 +38,9 @@ impl Arena {
     }
 
     fn used_block(&self, id: u32) -> Option<BlockReport> {
-        Some(self.report(id)).filter(|block| matches!(block.state, BlockState::Used(_)))
-    }
-
-    fn report(&self, id: u32) -> BlockReport {
-        let node = &self.nodes[id];
-        let state = match node.state {
-            NodeState::Used(owner) => BlockState::Used(owner),
-            NodeState::Free | NodeState::Recent => BlockState::Free,
-            NodeState::Uncut => BlockState::Uncut,
-        };
-        BlockReport { address: node.address, size: node.size, state }
+        let Node { address, size, state, .. } = self.nodes[id];
+        let (NodeState::Used(owner) | NodeState::Lent(owner)) = state else { return None };
+        Some(BlockReport { address, size, state: BlockState::Used(owner) })
     }
 
     pub fn largest_free_block(&mut self) -> u64 {
@@ -57,17 +49,15 @@ impl Arena {
     }
 
     /// Every segment with its blocks in order of address.
-    pub fn segments(&mut self) -> impl Iterator<Item = (SegmentSpec, Vec<BlockReport>)> {
+    pub fn segments(&mut self) -> Vec<(SegmentSpec, Vec<BlockReport>)> {
         self.merge_recent();
-        self.live_segments().map(|segment| {
-            let mut blocks: Vec<_> = self.nodes.row(segment.first).map(|id| self.report(id)).collect();
-            let tail = segment.spec.address + segment.spec.size - segment.cut;
-            if let Some(last) = blocks.last_mut().filter(|last| last.state == BlockState::Free && tail > 0) {
-                last.size -= tail;
-                blocks.push(BlockReport { address: segment.cut, size: tail, state: BlockState::Uncut });
-            }
-            (segment.spec, blocks)
-        })
+        let parts = |id| {
+            let Node { address, size, cut, .. } = self.nodes[id];
+            let first = self.used_block(id).unwrap_or(BlockReport { address, size: cut, state: BlockState::Free });
+            [first, BlockReport { address: address + cut, size: size - cut, state: BlockState::Uncut }]
+        };
+        let blocks = |first| self.nodes.row(first).flat_map(parts).filter(|block| block.size > 0).collect();
+        self.live_segments().map(|segment| (segment.spec, blocks(segment.first))).collect()
     }
 
     /// Verifies every invariant of [`Arena`] against a recount.
@@ -90,29 +80,31 @@ impl Arena {
                 ensure!(node.before == before && node.address == address && node.class == segment.spec.class);
                 ensure!(node.size > 0 && node.size.is_multiple_of(GRAIN));
                 ensure!(self.segments[node.segment as usize].first == segment.first);
-                ensure!((node.state == NodeState::Uncut) == (address == segment.cut) && address <= segment.cut);
+                recount.cut += node.cut;
                 address += node.size;
-                if node.state.is_binned() {
-                    ensure!(binned.remove(&id) && (before == NIL || !self.nodes[before].state.is_binned()));
+                if node.state == NodeState::Free {
+                    ensure!(binned.remove(&id) && (before == NIL || self.nodes[before].state != node.state));
+                    ensure!(node.cut <= node.size);
+                    recount.free_blocks += u64::from(node.cut > 0);
                 } else {
-                    ensure!(self.table.find(&self.nodes, node.address) == Some(id) && address <= segment.cut);
+                    ensure!(self.table.find(&self.nodes, node.address) == Some(id) && node.cut == node.size);
                     ensure!(segment.safe_bytes <= close_fit(node.size));
                     recount.used += if node.state == NodeState::Recent { 0 } else { node.size };
                     recent += usize::from(node.state == NodeState::Recent);
                     listed += 1;
                 }
-                recount.free_blocks += u64::from(node.state == NodeState::Free);
                 nodes += 1;
                 before = id;
             }
             ensure!(address == segment.spec.address + segment.spec.size);
             class_bytes[segment.spec.class as usize] += segment.spec.size;
             recount.reserved += segment.spec.size;
-            recount.cut += segment.cut - segment.spec.address;
         }
-        ensure!(self.risk == self.live_segments().map(|segment| segment.at_stake() - segment.safe_bytes).sum());
+        let risks = self.live_segments().map(|segment| segment.risk_between(segment.at_stake(), segment.safe_bytes));
+        ensure!(self.risk == risks.fold(Risk::default(), Risk::plus));
         ensure!(binned.is_empty() && nodes == self.nodes.in_use() && listed == self.table.len());
-        ensure!(recount == self.counters && recent == self.recent.len() && class_bytes == self.class_bytes);
+        ensure!(recount == self.counters && class_bytes == self.class_bytes);
+        ensure!(recent == self.recent.len() + self.loans.held.len());
         Ok(())
     }
 }

@@ -15,6 +15,7 @@ pub(crate) use ensure;
 mod address_table;
 mod bins;
 mod inspect;
+mod loans;
 mod node;
 mod recent;
 mod risk;
@@ -23,7 +24,7 @@ mod segments;
 mod tests;
 
 pub use inspect::{BlockReport, BlockState};
-pub use risk::{Leeway, close_fit};
+pub use risk::{Leeway, Risk, SHALLOW_BLOCKS, close_fit};
 pub use segments::SegmentSpec;
 
 use crate::base::Owner;
@@ -54,10 +55,10 @@ impl Class {
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Counters {
     pub used: u64,
-    /// Bytes of all segments, less their uncut tails.
+    /// The sum over all nodes.
     pub cut: u64,
     pub reserved: u64,
-    /// Merged ones only.
+    /// Merged ones of which something is cut.
     pub free_blocks: u64,
     pub allocations: u64,
 }
@@ -69,12 +70,13 @@ pub struct Counters {
 /// - `risk` is the sum of its segments' risks. Only a block that is put there by force takes it over `most_risk`.
 pub struct Arena {
     counters: Counters,
-    risk: u64,
-    most_risk: u64,
+    risk: Risk,
+    most_risk: Risk,
     least_fill: u64,
     nodes: Nodes,
     table: AddressTable,
     recent: Recent,
+    loans: loans::Loans,
     /// A released segment leaves a gap, which `spare_segments` lists.
     segments: Vec<Segment>,
     spare_segments: Vec<u32>,
@@ -87,12 +89,13 @@ impl Arena {
     pub fn new() -> Self {
         Self {
             counters: Counters::default(),
-            risk: 0,
-            most_risk: 0,
+            risk: Risk::default(),
+            most_risk: Risk::default(),
             least_fill: 0,
             nodes: Nodes::new(),
             table: AddressTable::new(),
             recent: Recent::new(),
+            loans: Default::default(),
             segments: Vec::new(),
             spare_segments: Vec::new(),
             class_bytes: Default::default(),
@@ -107,7 +110,7 @@ impl Arena {
     }
 
     pub fn live_blocks(&self) -> u64 {
-        (self.table.len() - self.recent.len()) as u64
+        (self.table.len() - self.recent.len() - self.loans.held.len()) as u64
     }
 
     /// Takes a recent block of this size, else the best hole, else the best empty segment. `size` is
@@ -142,10 +145,8 @@ impl Arena {
     #[inline(never)]
     fn cut(&mut self, size: u64, class: Class, owner: Owner, look: usize) -> Option<u64> {
         self.merge_recent();
-        let (class, leeway) = (class as usize, self.leeway_of_one_block());
-        let segment = |id: NodeId| &self.segments[self.nodes[id].segment as usize];
-        let may_join = |id| size >= segment(id).spec.smallest_request && segment(id).added_risk(size) <= leeway.risk;
-        let may_open = |id| may_join(id) && leeway.is_filled(segment(id).safe_bytes, size);
+        let (class, segment) = (class as usize, |id: NodeId| &self.segments[self.nodes[id].segment as usize]);
+        let (may_join, may_open) = (|id| self.may_join(segment(id), size), |id| self.may_open(segment(id), size));
         let (id, bins) = match self.holes[class].find(&self.nodes, size, look, may_join) {
             Some(id) => (id, &mut self.holes[class]),
             None => (self.empties[class].find(&self.nodes, size, look, may_open)?, &mut self.empties[class]),
@@ -156,8 +157,8 @@ impl Arena {
 
     #[inline(always)]
     fn hand_out(&mut self, id: NodeId, size: u64, owner: Owner) -> u64 {
-        let was = std::mem::replace(&mut self.nodes[id].state, NodeState::Used(owner));
-        self.counters.free_blocks -= u64::from(was == NodeState::Free);
+        self.nodes[id].state = NodeState::Used(owner);
+        self.counters.free_blocks -= u64::from(self.nodes[id].cut > 0);
         self.counters.used += size;
         self.counters.allocations += 1;
         self.take_risk(self.nodes[id].segment, size);
@@ -170,24 +171,18 @@ impl Arena {
     #[inline(always)]
     fn split(&mut self, id: NodeId, size: u64) {
         let node = self.nodes[id];
-        let end = node.address + size;
-        let mut state = NodeState::Free;
-        if node.after == NIL {
-            let cut = &mut self.segments[node.segment as usize].cut;
-            if end >= *cut {
-                self.counters.cut += end - std::mem::replace(cut, end);
-                state = NodeState::Uncut;
-            }
-        }
+        self.counters.cut += size.saturating_sub(node.cut);
+        self.nodes[id].cut = size;
         if node.size == size {
             return;
         }
-        let rest = self.nodes.add(Node { address: end, size: node.size - size, before: id, state, ..node });
+        let (address, cut, state) = (node.address + size, node.cut.saturating_sub(size), NodeState::Free);
+        let rest = self.nodes.add(Node { address, size: node.size - size, cut, before: id, state, ..node });
         if node.after != NIL {
             self.nodes[node.after].before = rest;
         }
         (self.nodes[id].size, self.nodes[id].after) = (size, rest);
-        self.counters.free_blocks += u64::from(state == NodeState::Free);
+        self.counters.free_blocks += u64::from(cut > 0);
         self.holes[node.class as usize].insert(&mut self.nodes, rest);
     }
 
@@ -197,7 +192,7 @@ impl Arena {
         let id = self.table.find(&self.nodes, address)?;
         let node = &mut self.nodes[id];
         if node.state != NodeState::Used(owner) {
-            return None;
+            return self.free_lent(id, owner);
         }
         let size = node.size;
         node.state = NodeState::Recent;
@@ -244,10 +239,10 @@ impl Arena {
 
     #[inline]
     fn unbin_if_unused(&mut self, id: NodeId) -> bool {
-        if id == NIL || !self.nodes[id].state.is_binned() {
+        if id == NIL || self.nodes[id].state != NodeState::Free {
             return false;
         }
-        self.counters.free_blocks -= u64::from(self.nodes[id].state == NodeState::Free);
+        self.counters.free_blocks -= u64::from(self.nodes[id].cut > 0);
         self.holes[self.nodes[id].class as usize].remove(&mut self.nodes, id);
         true
     }
@@ -256,9 +251,10 @@ impl Arena {
     #[inline]
     fn absorb_next(&mut self, id: NodeId) {
         let gone = self.nodes[id].after;
-        let Node { size, after, .. } = self.nodes[gone];
+        let Node { size, cut, after, .. } = self.nodes[gone];
         self.nodes.remove(gone);
         self.nodes[id].size += size;
+        self.nodes[id].cut += cut;
         self.nodes[id].after = after;
         if after != NIL {
             self.nodes[after].before = id;
@@ -268,9 +264,10 @@ impl Arena {
     /// Shrinks a block, or grows it into the hole after it. Returns whether it could.
     pub fn resize(&mut self, address: u64, size: u64) -> bool {
         self.merge_recent();
-        let Some(id) = self.table.find(&self.nodes, address) else { return false };
+        let is_own = |&id: &NodeId| matches!(self.nodes[id].state, NodeState::Used(_));
+        let Some(id) = self.table.find(&self.nodes, address).filter(is_own) else { return false };
         let Node { size: old, after, class, .. } = self.nodes[id];
-        let hole = if after == NIL || !self.nodes[after].state.is_binned() { 0 } else { self.nodes[after].size };
+        let hole = if after == NIL || self.nodes[after].state != NodeState::Free { 0 } else { self.nodes[after].size };
         if size > old + hole || (size > old && matches!(class, Class::HostKept | Class::Tiny)) {
             return false;
         }

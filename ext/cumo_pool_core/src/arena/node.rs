@@ -9,19 +9,19 @@ pub const NIL: NodeId = NodeId::MAX;
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum NodeState {
     Used(Owner),
+    /// Used, and maybe on other queues than the arena's.
+    Lent(Owner),
     /// Freed but not merged yet. It is still in the address table, and its neighbours take it for used.
     Recent,
-    /// Freed. If it ends its segment, it includes the uncut tail.
+    /// In a bin, where a neighbour can merge with it.
     Free,
-    /// A tail of which no byte has been handed out.
-    Uncut,
 }
 
 impl NodeState {
-    /// Whether the node is in a bin, where a neighbour can merge with it.
-    #[inline]
-    pub fn is_binned(self) -> bool {
-        matches!(self, Self::Free | Self::Uncut)
+    pub fn lend(&mut self) {
+        if let Self::Used(owner) = *self {
+            *self = Self::Lent(owner);
+        }
     }
 }
 
@@ -29,6 +29,9 @@ impl NodeState {
 pub struct Node {
     pub address: u64,
     pub size: u64,
+    /// How much of it counts in `total_bytes`: all of a used block, and of a free one what has been used since the
+    /// cache was last emptied.
+    pub cut: u64,
     /// Neighbours by address within the segment.
     pub before: NodeId,
     pub after: NodeId,
@@ -42,7 +45,8 @@ pub struct Node {
 }
 
 pub struct Nodes {
-    all: Vec<Node>,
+    /// The spare ones too.
+    pub all: Vec<Node>,
     spare: NodeId,
 }
 
@@ -65,7 +69,7 @@ impl Nodes {
     #[cold]
     fn push(&mut self, node: Node) -> NodeId {
         if self.all.len() == self.all.capacity() {
-            // By a quarter: doubling could leave 80 bytes a block where 40 are needed.
+            // By a quarter: doubling could leave 96 bytes a block where 48 are needed.
             self.all.reserve_exact(self.all.len() / 4 + 64);
         }
         self.all.push(node);

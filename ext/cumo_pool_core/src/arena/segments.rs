@@ -10,16 +10,14 @@ pub struct SegmentSpec {
     pub address: u64,
     pub size: u64,
     pub class: Class,
-    /// It refuses smaller requests, which would pin it.
-    pub smallest_request: u64,
     /// It is meant to be cut into many blocks, and does not count towards the risk.
     pub is_shared: bool,
+    /// It goes back only on request, or to make room.
+    pub is_initial: bool,
 }
 
 pub(super) struct Segment {
     pub spec: SegmentSpec,
-    /// No byte from this address on has been handed out.
-    pub cut: u64,
     /// `NIL` once the segment has been released.
     pub first: NodeId,
     /// How many calls of [`Arena::age_empties`] have found it empty since it was last used.
@@ -49,9 +47,10 @@ impl Arena {
         let index = self.spare_segments.pop().unwrap_or(self.segments.len() as u32);
         let SegmentSpec { address, size, class, .. } = spec;
         let (before, after, prev, next) = (NIL, NIL, NIL, NIL);
-        let node = Node { address, size, class, before, after, prev, next, segment: index, state: NodeState::Uncut };
+        let state = NodeState::Free;
+        let node = Node { address, size, cut: 0, class, before, after, prev, next, segment: index, state };
         let first = self.nodes.add(node);
-        let mut segment = Segment { spec, cut: address, first, idle_checks: 0, safe_bytes: 0 };
+        let mut segment = Segment { spec, first, idle_checks: 0, safe_bytes: 0 };
         segment.safe_bytes = segment.at_stake();
         match self.segments.get_mut(index as usize) {
             Some(spare) => *spare = segment,
@@ -89,34 +88,39 @@ impl Arena {
         let mut indices = self.empty_indices();
         indices.retain(|&index| wanted(&self.segments[index].spec));
         let remove = |index: usize| {
-            let Segment { spec, cut, first, .. } = self.segments[index];
+            let Segment { spec, first, .. } = self.segments[index];
             self.empties[spec.class as usize].remove(&mut self.nodes, first);
             self.class_bytes[spec.class as usize] -= spec.size;
             self.counters.reserved -= spec.size;
-            self.counters.cut -= cut - spec.address;
-            self.counters.free_blocks -= u64::from(self.nodes[first].state == NodeState::Free);
+            self.counters.cut -= self.nodes[first].cut;
+            self.counters.free_blocks -= u64::from(self.nodes[first].cut > 0);
             self.nodes.remove(first);
             self.segments[index].first = NIL;
             self.spare_segments.push(index as u32);
             spec
         };
-        indices.into_iter().map(remove).collect()
+        let removed = indices.into_iter().map(remove).collect();
+        if self.counters.reserved == 0 {
+            // No work can touch memory that it does not have.
+            self.settle(u64::MAX);
+        }
+        removed
     }
 
-    /// Gives each segment's last free block back to its tail. Linear in the holes.
-    pub fn trim_tails(&mut self) {
+    /// Makes free blocks count only as reserved, until they are used again. Linear in them.
+    pub fn uncut_free_blocks(&mut self) {
         self.merge_recent();
-        for bins in &self.holes {
-            for id in bins.all(&self.nodes) {
-                let node = &mut self.nodes[id];
-                if node.after == NIL && node.state == NodeState::Free {
-                    node.state = NodeState::Uncut;
-                    self.counters.free_blocks -= 1;
-                    self.counters.cut -=
-                        std::mem::replace(&mut self.segments[node.segment as usize].cut, node.address) - node.address;
-                }
-            }
+        for bins in self.holes.iter().chain(&self.empties) {
+            bins.all(&self.nodes)
+                .into_iter()
+                .for_each(|id| self.counters.cut -= std::mem::take(&mut self.nodes[id].cut));
         }
+        self.counters.free_blocks = 0;
+    }
+
+    /// The address and the size of each segment.
+    pub fn extents(&self) -> Vec<(u64, u64)> {
+        self.live_segments().map(|segment| (segment.spec.address, segment.spec.size)).collect()
     }
 
     pub(super) fn live_segments(&self) -> impl Iterator<Item = &Segment> {

@@ -38,10 +38,6 @@ pub enum Error {
 }
 
 impl Error {
-    pub(crate) fn no_such_device(ordinal: u32, count: usize) -> Self {
-        Self::Argument(format!("device {ordinal} does not exist: the last one is {}", count - 1))
-    }
-
     pub fn is_out_of_memory(&self) -> bool {
         matches!(self, Self::OutOfMemory(_))
     }

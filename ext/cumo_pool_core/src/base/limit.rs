@@ -28,52 +28,40 @@ impl Limit {
     }
 }
 
-/// A [`Limit`] in one word, so that no lock guards it across a fork.
+/// Each device's [`Limit`] in one word, so that no lock guards it across a fork.
 #[derive(Debug)]
-pub struct LimitCell {
-    word: AtomicU64,
-    version: AtomicU64,
-    /// Limits of single devices from before there was a machine to hold them, each with the version that it overrides.
-    early: boxcar::Vec<(u32, Limit, u64)>,
-}
+pub struct Limits([AtomicU64; Self::DEVICES]);
 
-impl LimitCell {
+impl Limits {
+    /// Any further devices share the last one's limit.
+    pub const DEVICES: usize = 64;
     const DEFAULT: u64 = u64::MAX;
     const SHARES: u64 = 1 << 63;
 
     pub fn new(limit: Limit) -> Self {
-        let cell = Self { word: AtomicU64::new(0), version: AtomicU64::new(0), early: boxcar::Vec::new() };
-        cell.set(limit);
-        cell
+        let limits = Self(std::array::from_fn(|_| AtomicU64::new(0)));
+        limits.set(limit, None);
+        limits
     }
 
-    pub fn set(&self, limit: Limit) {
+    /// For one device, or for all. It holds from the next growth on; what is reserved stays.
+    pub fn set(&self, limit: Limit, device: Option<usize>) {
         let word = match limit {
             Limit::Default => Self::DEFAULT,
             Limit::Bytes(bytes) => bytes.min(Self::SHARES - 1),
             Limit::Share(share) => Self::SHARES + share.min(Limit::WHOLE),
         };
-        self.word.store(word, Relaxed);
-        self.version.fetch_add(1, Relaxed);
+        device.map_or(&self.0[..], |device| &self.0[device..=device]).iter().for_each(|it| it.store(word, Relaxed));
     }
 
-    /// Changes with each `set`, even to the same limit.
-    pub fn version(&self) -> u64 {
-        self.version.load(Relaxed)
+    /// The limit in bytes, if it is the same for all devices and no card need be asked for it.
+    pub fn plain(&self) -> Option<u64> {
+        let first = self.0[0].load(Relaxed);
+        (first < Self::SHARES && self.0.iter().all(|word| word.load(Relaxed) == first)).then_some(first)
     }
 
-    pub fn set_early(&self, device: u32, limit: Limit) {
-        self.early.push((device, limit, self.version()));
-    }
-
-    /// Those that no later `set` has replaced, oldest first.
-    pub fn early(&self) -> impl Iterator<Item = (u32, Limit)> {
-        let current = self.early.iter().filter(|(_, (.., version))| *version == self.version());
-        current.map(|(_, &(device, limit, _))| (device, limit))
-    }
-
-    pub fn get(&self) -> Limit {
-        match self.word.load(Relaxed) {
+    pub fn get(&self, device: usize) -> Limit {
+        match self.0[device.min(Self::DEVICES - 1)].load(Relaxed) {
             Self::DEFAULT => Limit::Default,
             word @ Self::SHARES.. => Limit::Share(word - Self::SHARES),
             bytes => Limit::Bytes(bytes),

@@ -1,6 +1,5 @@
 //! Plain values, errors and locks that every other layer shares.
 
-pub(crate) mod child;
 #[forbid(unsafe_code)]
 mod error;
 pub mod fork;
@@ -20,6 +19,6 @@ pub mod sync;
 
 pub use error::{Error, Result};
 pub use kind::{Kind, Owner};
-pub use limit::{Capacity, Limit, LimitCell, parse_limit};
+pub use limit::{Capacity, Limit, Limits, parse_limit};
 pub use out_of_memory::{Cause, Neighbour, OutOfMemory, Refusal};
 pub use queue::{Context, Queue, StreamHandle};

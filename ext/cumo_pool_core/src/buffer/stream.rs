@@ -1,30 +1,34 @@
 //! Streams that we own, and references to any stream.
 
-use crate::base::sync::{AtomicBool, RwLock};
+use crate::base::sync::{AtomicBool, Mutex};
 use crate::base::{Context, Error, Queue, Result, StreamHandle};
 use crate::driver::{Driver, Event};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+/// Destroys its stream on drop, except in a forked child.
+struct LiveStream(Queue);
+
+impl Drop for LiveStream {
+    fn drop(&mut self) {
+        _ = Driver::get().map(|driver| driver.destroy_stream(&self.0));
+    }
+}
+
 /// Destroyed by `close`, or on drop.
 pub struct Stream {
-    queue: Queue,
+    pub queue: Queue,
     closed: AtomicBool,
-    /// Read-held while CUDA has the handle, so that `close` cannot pull it away.
-    in_use: RwLock<()>,
+    /// Whoever shows CUDA the handle holds a share, so that `close` cannot pull it away.
+    live: Mutex<Option<Arc<LiveStream>>>,
 }
 
 impl Stream {
     /// Without a device, on the calling thread's.
     pub fn new(driver: &Driver, device: Option<u32>) -> Result<Self> {
         let context = device.map_or_else(|| driver.current_context(), |device| driver.context_on(device))?;
-        let handle = driver.create_stream(&context)?;
-        let queue = driver.queue(handle).inspect_err(|_| _ = driver.destroy_stream(&context, handle))?;
-        Ok(Self { queue, closed: AtomicBool::new(false), in_use: RwLock::new(()) })
-    }
-
-    pub fn device(&self) -> u32 {
-        self.queue.context.device
+        let queue = driver.create_stream(&context)?;
+        Ok(Self { queue, closed: AtomicBool::new(false), live: Mutex::new(Some(Arc::new(LiveStream(queue)))) })
     }
 
     pub fn is_closed(&self) -> bool {
@@ -38,8 +42,8 @@ impl Stream {
     /// Runs `work` with a handle that stays live meanwhile.
     fn pinned<T>(&self, work: impl FnOnce(StreamHandle) -> Result<T>) -> Result<T> {
         Driver::get()?;
-        let _in_use = self.in_use.read();
-        work(self.handle()?)
+        let live = self.live.lock().clone().ok_or(Error::Closed("stream"))?;
+        work(live.0.stream)
     }
 
     pub fn synchronize(&self) -> Result<()> {
@@ -48,32 +52,12 @@ impl Stream {
 
     /// Waits for the stream's work and destroys it. A second call does nothing.
     pub fn close(&self) -> Result<()> {
-        while !self.is_closed() {
-            match self.synchronize().and_then(|()| self.destroy_if_idle()) {
-                Err(Error::Closed(_) | Error::ContextDestroyed) => self.closed.store(true, Relaxed),
-                done => done?,
-            }
+        match self.synchronize() {
+            Ok(()) | Err(Error::Closed(_) | Error::ContextDestroyed) => self.closed.store(true, Relaxed),
+            failed => return failed,
         }
+        let _last_share = self.live.lock().take();
         Ok(())
-    }
-
-    /// Never waits, because a free from the GC may need the lock.
-    fn destroy_if_idle(&self) -> Result<()> {
-        let (driver, _alone) = (Driver::get()?, self.in_use.write());
-        if driver.is_stream_idle(&self.queue.context, self.handle()?)? {
-            driver.destroy_stream(&self.queue.context, self.queue.stream)?;
-            self.closed.store(true, Relaxed);
-        }
-        Ok(())
-    }
-}
-
-impl Drop for Stream {
-    /// Does not wait: the driver lets queued work finish.
-    fn drop(&mut self) {
-        if !self.is_closed() {
-            _ = Driver::get().and_then(|driver| driver.destroy_stream(&self.queue.context, self.queue.stream));
-        }
     }
 }
 

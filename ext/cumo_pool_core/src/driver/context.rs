@@ -189,7 +189,6 @@ impl Driver {
 
     /// Waits for every stream of `context`. That breaks the capture of a non-blocking one.
     pub fn synchronize_context(&self, context: &Context) -> Result<()> {
-        super::check_may_wait()?;
         // SAFETY: takes no arguments.
         self.on_stream(context, StreamHandle::NULL, || unsafe { call!(self, cuCtxSynchronize()) })
     }

@@ -1,8 +1,8 @@
 //! Events: marks in a stream that other streams, or the host, can wait for.
 
+use super::Driver;
 use super::pending_destroy::Destroyable;
-use super::{Driver, readiness};
-use crate::base::{Context, Result, StreamHandle};
+use crate::base::{Context, Error, Result, StreamHandle, status};
 use cudarc::driver::sys::{CUevent, CUevent_flags};
 
 /// Destroyed on drop.
@@ -54,11 +54,11 @@ impl Event {
 
     pub fn is_done(&self) -> Result<bool> {
         // SAFETY: the event lives as long as its context.
-        self.driver.within(&self.context, || readiness(unsafe { call!(self.driver, cuEventQuery(self.raw())) }))
+        let answer = self.driver.within(&self.context, || unsafe { call!(self.driver, cuEventQuery(self.raw())) });
+        answer.map(|()| true).or_else(|error| if error.status() == status::NOT_READY { Ok(false) } else { Err(error) })
     }
 
     pub fn synchronize(&self) -> Result<()> {
-        super::check_may_wait()?;
         // SAFETY: the event lives as long as its context.
         self.driver.within(&self.context, || unsafe { call!(self.driver, cuEventSynchronize(self.raw())) })
     }
@@ -74,5 +74,37 @@ impl Event {
 impl Drop for Event {
     fn drop(&mut self) {
         self.driver.discard(&self.context, Destroyable::Event(self.handle));
+    }
+}
+
+/// Which work of a context a [`Mark`] covers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Reach {
+    /// The null stream and every stream that is ordered against it.
+    BlockingStreams,
+    /// Every stream. Marking it breaks the capture of a non-blocking one.
+    Context,
+}
+
+/// A point in the work of a context, which can be asked about without a wait.
+pub struct Mark(Option<Event>);
+
+impl Mark {
+    pub const PASSED: Self = Self(None);
+
+    /// Gives nothing if the driver cannot make one now, or not without waiting.
+    pub fn new(context: &Context, reach: Reach) -> Option<Self> {
+        let marked = |event: Event| match reach {
+            Reach::BlockingStreams => event.record(StreamHandle::NULL).map(|()| event),
+            Reach::Context => event.record_context().map(|()| event),
+        };
+        match (reach != Reach::Context || Event::can_mark_contexts()).then(|| Event::new(*context).and_then(marked))? {
+            Err(Error::ContextDestroyed) => Some(Self::PASSED),
+            marked => marked.ok().map(|event| Self(Some(event))),
+        }
+    }
+
+    pub fn has_passed(&self) -> bool {
+        self.0.as_ref().is_none_or(|event| matches!(event.is_done(), Ok(true) | Err(Error::ContextDestroyed)))
     }
 }

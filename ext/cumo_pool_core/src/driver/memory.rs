@@ -43,7 +43,6 @@ impl Driver {
     /// # Safety
     /// `address` came from [`Self::allocate`] with this `kind`, and nothing uses it again.
     pub unsafe fn free(&self, kind: Kind, address: u64) -> Result<()> {
-        super::check_may_wait()?;
         self.check_not_captured(StreamHandle::NULL)?;
         // SAFETY: the caller's promise.
         unsafe {
@@ -129,7 +128,6 @@ impl Driver {
     /// Both ranges are valid and apart, and the one from CUDA stays so until `stream` has passed the copy.
     pub unsafe fn copy_pageable(&self, to: u64, from: u64, size: u64, stream: StreamHandle) -> Result<()> {
         debug_assert!(stream.is_null() || stream == StreamHandle::PER_THREAD);
-        super::check_may_wait()?;
         // SAFETY: the caller's promise.
         unsafe {
             if stream.is_null() {

@@ -15,14 +15,8 @@ mod liveness_probe;
 mod memory;
 mod pending_destroy;
 mod stream;
-#[forbid(unsafe_code)]
-mod stream_ids;
-#[forbid(unsafe_code)]
-mod waiting;
 
-pub use event::Event;
-use waiting::check_may_wait;
-pub use waiting::without_waiting;
+pub use event::{Event, Mark, Reach};
 
 use crate::base::fork::ForkGeneration;
 use crate::base::sync::Mutex;
@@ -54,7 +48,8 @@ pub struct Driver {
     devices: Vec<Device>,
     probes: liveness_probe::LivenessProbes,
     pending_destroy: pending_destroy::PendingDestroy,
-    stream_ids: stream_ids::StreamIds,
+    /// The ids of the streams that we made, by context id and handle.
+    own_streams: Mutex<FxHashMap<(u64, StreamHandle), u64>>,
     /// By the id of their context, with which they end.
     fetch_streams: Mutex<FxHashMap<u64, StreamHandle>>,
 }
@@ -84,7 +79,7 @@ impl Driver {
     }
 
     /// Loads the library without starting CUDA.
-    pub(crate) fn is_installed() -> bool {
+    pub fn is_installed() -> bool {
         Api::load().is_ok()
     }
 
@@ -97,7 +92,7 @@ impl Driver {
             devices: Vec::new(),
             probes: Default::default(),
             pending_destroy: Default::default(),
-            stream_ids: Default::default(),
+            own_streams: Default::default(),
             fetch_streams: Default::default(),
         };
         let (mut version, mut count) = (0, 0);
@@ -151,7 +146,8 @@ impl Driver {
     }
 
     pub fn device(&self, ordinal: u32) -> Result<&Device> {
-        self.devices.get(ordinal as usize).ok_or_else(|| Error::no_such_device(ordinal, self.devices.len()))
+        let absent = || format!("device {ordinal} does not exist: the last one is {}", self.devices.len() - 1);
+        self.devices.get(ordinal as usize).ok_or_else(|| Error::Argument(absent()))
     }
 
     #[inline]
@@ -169,11 +165,6 @@ impl Driver {
         };
         Error::Driver { call, code, text: text.to_string_lossy().into_owned() }
     }
-}
-
-/// Whether a query found its stream or event finished.
-fn readiness(answer: Result<()>) -> Result<bool> {
-    answer.map(|()| true).or_else(|error| if error.status() == status::NOT_READY { Ok(false) } else { Err(error) })
 }
 
 fn no_visible_device() -> Error {

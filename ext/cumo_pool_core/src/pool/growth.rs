@@ -1,26 +1,36 @@
-//! The slow path: finding a queue's lane, growing it, and what each effort of the retry ladder adds.
+//! One attempt at a request that the warm path missed: reuse, growth, and what each further effort adds.
 
-use super::lane::LaneState;
 use super::overhead::OverheadCap;
-use super::{Lane, Pool, policy};
+use super::policy::{self, Demand};
+use super::{LaneState, Pool};
 use crate::allocator::{Effort, Request};
-use crate::arena::{Arena, Class, Leeway, SegmentSpec};
+use crate::arena::{Arena, Class, Leeway, Risk, SegmentSpec};
 use crate::base::size::{self, MAX_BLOCK};
 use crate::base::{Error, OutOfMemory, Owner, Queue, Refusal, Result, StreamHandle};
+use crate::driver::Mark;
 use crate::source::Placement;
+use rustc_hash::FxHashMap;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Its lock also serialises additions to the lanes and the segments. It is never held while waiting for the card.
+/// What a pool has learnt since it was last emptied. Its lock also serialises changes to which queue has which lane,
+/// and additions of segments. It is never held while waiting for the card.
 #[derive(Default)]
 pub struct Growth {
     pub overhead_cap: OverheadCap,
-    /// The address of the initial segment, which goes back only on request or to make room.
-    pub initial: Option<u64>,
+    pub demand: Demand,
     /// Collections did not make room for the latest request, and a hole did. The next need not collect for one.
     pub is_scavenging: bool,
+    pub has_ended: bool,
+    /// A new stream has come after one that ended.
+    pub has_successors: bool,
+    pub newest_stream: u64,
+    /// By lane, a mark and the arena's stamp when it was made.
+    pub marks: FxHashMap<usize, (Mark, u64)>,
+    /// What the release of idle segments waits for.
+    pub idle_mark: Option<Mark>,
 }
 
-/// One request on its way through the slow path.
+/// One request, as the pool sees it.
 struct Need<'a> {
     queue: &'a Queue,
     size: u64,
@@ -52,6 +62,10 @@ impl Pool {
         let need = Need { queue, size: size::round(requested), class: self.class_of(&request), owner, effort, young };
         self.satisfy(&need).map_err(|error| {
             error.amend_out_of_memory(|details| {
+                if effort == Effort::Headroom {
+                    self.growth.lock().demand.forget(true);
+                    self.states().for_each(|mut state| state.arena.set_leeway(Leeway::default()));
+                }
                 let stats = self.stats();
                 (details.requested, details.total) = (requested, stats.used_bytes + stats.free_bytes);
                 details.idle = stats.reserved_bytes - stats.used_bytes;
@@ -65,24 +79,34 @@ impl Pool {
     }
 
     fn satisfy(&self, need: &Need) -> Result<u64> {
-        let by_the_rules = |arena: &mut Arena| arena.allocate_thoroughly(need.size, need.class, need.owner);
-        let anywhere = |arena: &mut Arena| arena.allocate_anywhere(need.size, need.owner);
-        let leeway = self.share_out_leeway(need)?;
-        if let Some(address) = self.reuse(need, by_the_rules)? {
+        let context = &need.queue.context;
+        if need.effort == Effort::Headroom {
+            self.source.yield_headroom(need.size, context);
+        }
+        let limit = self.under_own_limit(self.source.limit(context)?);
+        self.end_predecessor(need.queue);
+        let mut growth = self.growth.lock();
+        self.check_open()?;
+        self.settle(&mut growth);
+        let lane = self.lane_for(&mut growth, need.queue);
+        let leeway = self.share_out_leeway(&mut growth, need, lane, limit);
+        if let Some(address) = self.reuse(need, lane) {
             return Ok(address);
         }
-        if need.effort == Effort::Headroom {
-            self.source.yield_headroom(need.size, &need.queue.context);
-        }
-        let ceiling = self.under_own_limit(self.source.ceiling(&need.queue.context)?);
-        if need.size > ceiling.min(MAX_BLOCK) {
-            // Nothing can help, so the cache stays as it is.
-            return Err(self.over_limit(need.size, need.queue, ceiling));
-        }
-        let planned = self.plan(need, leeway);
-        self.make_way(need, planned);
+        // Nothing can help such a request, so the cache stays as it is.
+        self.check_ceiling(need.size, need.queue)?;
+        let planned = self.plan(need, lane, leeway, limit);
+        let surplus = self.surplus(&mut growth, need, lane, planned);
+        drop(growth);
+
+        self.release_surplus(surplus, need.queue, need.class);
         let mut refusal = refusal_or_return!(self.grow(need, planned));
+
+        // From here on the limit has refused, and the request may wait for the card.
         need.effort.allows(Effort::Reclaim)?;
+        if self.wait_and_settle(context)? {
+            refusal = refusal_or_return!(self.grow(need, planned));
+        }
         // More than one round is needed only if another thread takes the room, or the driver refuses it.
         while let Some((segment, released)) = self.make_room(need, planned, &refusal)? {
             refusal = refusal_or_return!(self.grow(need, segment));
@@ -90,213 +114,187 @@ impl Pool {
                 break;
             }
         }
-        if let Some(address) = self.borrow(need, by_the_rules)? {
+        if let Some(address) =
+            self.take_hole(need, |arena| arena.allocate_thoroughly(need.size, need.class, need.owner))?
+        {
             return Ok(address);
         }
-        if std::mem::take(&mut self.growth.lock().is_scavenging) || need.effort >= Effort::Scavenge {
-            // A block in the wrong place is slower, or pins a segment, but is not wrong.
-            if let Some(address) =
-                self.reuse(need, anywhere)?.map_or_else(|| self.borrow(need, anywhere), |it| Ok(Some(it)))?
-            {
-                self.growth.lock().is_scavenging = true;
-                return Ok(address);
-            }
-        }
-        if need.effort >= Effort::Scavenge {
-            // Too few to make room, but the headroom may add the rest. The source retries a failed release.
-            _ = self.release_empties(|_, _| true);
-            refusal = refusal_or_return!(self.grow(need, need.size));
-        }
-        Err(Error::OutOfMemory(refusal))
-    }
-
-    fn own_lane(&self, queue: &Queue) -> Option<&Lane> {
-        self.lanes.get(self.directory.find_queue(queue)?)
-    }
-
-    /// Takes a block that the queue's lane has, after waiting for the borrowers of any that came back.
-    fn reuse(&self, need: &Need, take: impl FnOnce(&mut Arena) -> Option<u64>) -> Result<Option<u64>> {
-        let Some(lane) = self.own_lane(need.queue).filter(|_| need.size <= MAX_BLOCK) else { return Ok(None) };
-        while let Some(returned) =
-            Some(lane.state.lock()).filter(|state| state.needs_wait).map(|state| state.returned_loans)
+        // A block in the wrong place is slower, or pins a segment, but is not wrong.
+        if (std::mem::take(&mut self.growth.lock().is_scavenging) || need.effort >= Effort::Scavenge)
+            && let Some(address) = self.take_hole(need, |arena| arena.allocate_anywhere(need.size, need.owner))?
         {
-            // Outside the lane's lock, which frees take. A loan that returns meanwhile needs another wait.
-            self.source.synchronize(&need.queue.context)?;
-            let mut state = lane.state.lock();
-            state.needs_wait &= state.returned_loans != returned;
+            self.growth.lock().is_scavenging = true;
+            return Ok(address);
         }
-        Ok(self.change(lane, |state| state.is_ready_for(need.queue).then(|| take(&mut state.arena))?))
+        if need.effort < Effort::Scavenge {
+            return Err(Error::OutOfMemory(refusal));
+        }
+        // Too few to make room, but the headroom may add the rest. The source retries a failed release.
+        _ = self.release(u64::MAX, |_| true);
+        self.grow(need, need.size)
+    }
+
+    /// Takes a block that the lane has, or else moves an ended stream's empty segment there. Needs the growth lock.
+    fn reuse(&self, need: &Need, lane: usize) -> Option<u64> {
+        let own = self.lanes.get(lane).filter(|_| need.size <= MAX_BLOCK)?;
+        let take = || self.change(own, |state| state.arena.allocate_thoroughly(need.size, need.class, need.owner));
+        take().or_else(|| {
+            let suits = |it: &SegmentSpec| it.class == need.class && it.size >= need.size;
+            let mut spare = self.states().filter(|state| state.is_spare() && state.queue.context == need.queue.context);
+            let spec = spare.find_map(|mut state| {
+                let empties = state.arena.empty_segments().into_iter().map(|(spec, _)| spec);
+                let best = empties.filter(suits).min_by_key(|spec| spec.size)?;
+                state.arena.remove_empties(|spec| *spec == best).pop()
+            })?;
+            self.source.segments().assign(spec.address, lane);
+            own.state.lock().arena.add_empty(spec);
+            take()
+        })
     }
 
     /// Works out how loosely large blocks may be placed now, and gives the leeway of the request's lane. The risk
-    /// that the limit still allows is divided among the lanes by their bytes, as if that one had a segment more.
-    fn share_out_leeway(&self, need: &Need) -> Result<Leeway> {
-        let limit = self.under_own_limit(self.source.limit(&need.queue.context)?);
-        if need.class != Class::Large {
-            return Ok(policy::leeway(limit, 0, 0));
+    /// that is still allowed is divided among the lanes by their bytes, as if that one had a segment more.
+    fn share_out_leeway(&self, growth: &mut Growth, need: &Need, lane: usize, limit: u64) -> Leeway {
+        if need.class != Class::Large || need.size > limit {
+            return Leeway::default();
         }
-        let weight = |state: &LaneState| u128::from(state.arena.reserved_for(Class::Large));
-        let (mut risk, mut weights) = (0, u128::from(need.size));
-        for state in self.all_lanes().map(|lane| lane.state.lock()) {
-            (risk, weights) = (risk + state.arena.risk(), weights + weight(&state));
+        let weight = |it: &LaneState| if it.ended.is_some() { 0 } else { it.arena.reserved_for(Class::Large).into() };
+        let (mut risk, mut weights) = (Risk::default(), u128::from(need.size));
+        for state in self.states() {
+            (risk, weights) = (risk.plus(state.arena.risk()), weights + weight(&state));
         }
-        let all = policy::leeway(limit, self.used().saturating_sub(need.young).saturating_add(need.size), risk);
+        let all = growth.demand.leeway(limit, self.used() + need.size, need.young, risk);
         let mut own = all;
-        for mut state in self.all_lanes().map(|lane| lane.state.lock()).filter(|state| state.queue != *need.queue) {
-            let risk = own.risk.min((u128::from(all.risk) * weight(&state) / weights) as u64);
+        for mut state in self.states().filter(|state| state.queue != *need.queue) {
+            let risk =
+                own.risk.combine(all.risk, |left, all| left.min((u128::from(all) * weight(&state) / weights) as u64));
             state.arena.set_leeway(Leeway { risk, ..all });
-            own.risk -= risk;
+            own.risk = own.risk.less(risk);
         }
-        self.own_lane(need.queue).inspect(|lane| lane.state.lock().arena.set_leeway(own));
-        Ok(own)
+        self.lanes[lane].state.lock().arena.set_leeway(own);
+        own
     }
 
     /// The size of the segment to buy.
-    fn plan(&self, need: &Need, leeway: Leeway) -> u64 {
-        let (held, is_rising) = self.own_lane(need.queue).map_or((0, false), |lane| {
-            let arena = &mut lane.state.lock().arena;
-            let outgrown = |(spec, _): &(SegmentSpec, _)| policy::has_outgrown(need.size, spec.size);
-            (arena.reserved_for(need.class), need.class == Class::Large && arena.empty_segments().iter().any(outgrown))
-        });
+    fn plan(&self, need: &Need, lane: usize, leeway: Leeway, limit: u64) -> u64 {
+        let arena = &mut self.lanes[lane].state.lock().arena;
+        let held = arena.reserved_for(need.class);
+        if policy::is_shared(need.size) {
+            return policy::shared_segment_size(need.size, held, need.queue.stream.is_null(), limit);
+        }
+        let is_rising = arena.empty_segments().iter().any(|(spec, _)| policy::has_outgrown(need.size, spec.size));
         policy::segment_size(need.size, held, is_rising, leeway)
+    }
+
+    /// The bytes of empty segments that should not stay beside a new one of this size.
+    fn surplus(&self, growth: &mut Growth, need: &Need, lane: usize, segment: u64) -> u64 {
+        if policy::is_shared(segment) {
+            // A stream's first segments are too small to be worth a release.
+            return 0;
+        }
+        // Any small block can use any of the lane's shared segments, so those never pile up, and are kept.
+        let empties = (need.class == Class::Large).then(|| self.lanes[lane].state.lock().arena.empty_segments());
+        let kept = empties.iter().flatten().filter(|(spec, _)| spec.class != Class::Large).map(|(it, _)| it.size).sum();
+        let (used, reserved) = (self.used() + need.size, self.reserved().saturating_sub(kept));
+        growth.overhead_cap.surplus(need.queue, segment, used, reserved, self.lanes.count() as u64)
     }
 
     /// After a refusal, releases the empty segments that the planned one needs, or else the barest one. Gives its
     /// size, and whether any was released. If all of them would be too few, it releases none.
     fn make_room(&self, need: &Need, planned: u64, refusal: &OutOfMemory) -> Result<Option<(u64, bool)>> {
-        let context = &need.queue.context;
+        // What another thread is returning counts as room.
+        let (releasing, context) = (self.releasing.lock(), &need.queue.context);
         let room = (self.source.limit(context)?.saturating_sub(self.source.reserved(context)))
             .min(self.limit.map_or(u64::MAX, |limit| limit.saturating_sub(self.reserved())))
             .min(if let Refusal::Taken { free } = refusal.refusal { free } else { u64::MAX });
+        let empty: u64 = self.empties().iter().map(|empty| empty.spec.size).sum();
+        drop(releasing);
         if room >= refusal.requested {
             // The driver refused what should fit, so the room is not known.
             return Ok(Some((need.size, self.release_to_fit(planned))));
         }
-        let segment = policy::segment_within(room + self.empty_bytes(), need.size, planned);
+        let segment = policy::segment_within(room + empty, need.size, planned);
         Ok(segment.map(|segment| (segment, self.release_to_fit(segment.saturating_sub(room)))))
     }
 
-    /// Releases what should not stay beside a new segment of this size.
-    fn make_way(&self, need: &Need, segment: u64) {
-        let stream = need.queue.stream;
-        // A handle that comes back with a new id shows that its last stream was destroyed.
-        if self.own_lane(need.queue).is_none() && !stream.is_null() && stream != StreamHandle::PER_THREAD {
-            _ = self.release_empties(|old, _| old.stream == stream);
-        }
-        let is_own = |queue: &Queue| queue == need.queue;
-        // Any small block can use any of the lane's shared segments, so those never pile up, and are kept.
-        let kept = self.own_lane(need.queue).filter(|_| need.class == Class::Large).map_or(0, |lane| {
-            let empties = lane.state.lock().arena.empty_segments();
-            empties.iter().filter(|(spec, _)| spec.class != Class::Large).map(|(spec, _)| spec.size).sum()
-        });
-        let (used, reserved) = (self.used() + need.size, self.reserved().saturating_sub(kept));
-        let surplus =
-            self.growth.lock().overhead_cap.surplus(need.queue, segment, used, reserved, self.lanes.count() as u64);
-        if surplus > 0 {
-            // A program that only adds small blocks sees its own lane keep what it has.
-            let both_large = |spec: &SegmentSpec| need.class == Class::Large && spec.class == Class::Large;
-            self.release_surplus(surplus, |queue, spec| !is_own(queue) || both_large(spec));
-        }
-    }
-
-    /// The lane of `queue`: its own, one without segments, or a new one. Needs the growth lock.
-    fn lane_for(&self, queue: &Queue) -> usize {
-        self.directory.find_queue(queue).unwrap_or_else(|| {
-            let vacant = self.lanes.iter().find_map(|(index, lane)| {
-                let mut state = Some(lane.state.lock()).filter(|state| state.arena.counters().reserved == 0)?;
-                state.needs_wait = false;
-                state.arena.set_leeway(Leeway::default());
-                Some((index, Some(std::mem::replace(&mut state.queue, *queue))))
-            });
-            let (index, previous) = vacant.unwrap_or_else(|| (self.lanes.push(Lane::new(*queue)), None));
-            self.directory.assign(index, queue, previous);
-            index
-        })
-    }
-
     fn grow(&self, need: &Need, size: u64) -> Result<u64> {
-        let _growth = self.growth.lock();
+        let mut growth = self.growth.lock();
         self.check_open()?;
-        let index = self.lane_for(need.queue);
+        let index = self.lane_for(&mut growth, need.queue);
         let lane = &self.lanes[index];
-        // Another thread may have grown the lane while this one waited for the lock.
+        // Another thread may have grown the lane, or freed a block, since this one looked.
         if let Some(address) = self.change(lane, |state| state.allocate(need.queue, need.size, need.class, need.owner))
         {
             return Ok(address);
         }
-        let address = self.acquire(need.queue, index, size, need.class)?;
-        let is_shared = policy::is_shared(need.size);
         let spec = SegmentSpec {
-            address,
-            size,
-            class: need.class,
-            smallest_request: policy::smallest_request(size, need.size),
-            is_shared,
+            is_shared: policy::is_shared(need.size),
+            ..self.acquire(need.queue, index, size, need.class)?
         };
+        growth.demand.note_purchase(size);
         self.change(lane, |state| Some(state.arena.add_and_allocate(spec, need.size, need.owner)));
-        Ok(address)
+        Ok(spec.address)
     }
 
     /// Buys the initial segment.
     pub(super) fn reserve(&self, size: u64) -> Result<()> {
-        let mut growth = self.growth.lock();
         let queue = self.source.queue(StreamHandle::NULL)?;
-        if size > MAX_BLOCK {
-            return Err(self.over_limit(size, &queue, self.under_own_limit(self.source.ceiling(&queue.context)?)));
-        }
-        let (lane, class) = (self.lane_for(&queue), Class::Large);
-        let address = self.acquire(&queue, lane, size, class)?;
-        self.lanes[lane].state.lock().arena.add_empty(SegmentSpec {
-            address,
-            size,
-            class,
-            smallest_request: 0,
-            is_shared: true,
-        });
-        growth.initial = Some(address);
+        self.check_ceiling(size, &queue)?;
+        let lane = self.lane_for(&mut self.growth.lock(), &queue);
+        let spec = SegmentSpec { is_initial: true, ..self.acquire(&queue, lane, size, Class::Large)? };
+        self.lanes[lane].state.lock().arena.add_empty(spec);
         Ok(())
     }
 
-    fn acquire(&self, queue: &Queue, lane: usize, size: u64, class: Class) -> Result<u64> {
+    /// Gives a segment that takes blocks of any size.
+    fn acquire(&self, queue: &Queue, lane: usize, size: u64, class: Class) -> Result<SegmentSpec> {
         let reserved = self.reserved();
         if let Some(limit) = self.limit.filter(|&limit| size > limit - reserved) {
             return Err(OutOfMemory::new(size, Refusal::PoolLimit, limit, reserved).into());
         }
         let placement = if class == Class::HostKept { Placement::Host } else { Placement::Card };
         let address = self.source.acquire(size, queue, placement)?;
-        self.directory.add(address, size, lane);
+        self.source.segments().assign(address, lane);
         self.counts.peak_reserved.fetch_max(self.counts.reserved.fetch_add(size, Relaxed) + size, Relaxed);
         self.counts.driver_allocations.fetch_add(1, Relaxed);
-        Ok(address)
+        Ok(SegmentSpec { address, size, class, is_shared: true, is_initial: false })
     }
 
-    /// Takes a hole from another queue of the same context. Memory of another context would die with it.
-    fn borrow(&self, need: &Need, take: impl Fn(&mut Arena) -> Option<u64>) -> Result<Option<u64>> {
-        for lane in self.all_lanes() {
-            let taken = self.change(lane, |state| {
-                let may_lend = state.queue.context == need.queue.context;
-                let address = may_lend.then(|| take(&mut state.arena))??;
-                state.lent.insert(address);
-                Some(address)
-            });
-            if let Some(address) = taken {
-                // After the take, so that it covers whoever freed the block last.
-                let waited = self.source.synchronize(&need.queue.context);
-                return waited.map(|()| Some(address)).inspect_err(|_| _ = self.free_anywhere(address, need.owner));
-            }
+    /// Takes a hole from the queue's own lane, or else borrows one in the same context. Memory of another context
+    /// would die with it.
+    fn take_hole(&self, need: &Need, take: impl Fn(&mut Arena) -> Option<u64>) -> Result<Option<u64>> {
+        let own = self.directory.find_queue(need.queue).map(|lane| &self.lanes[lane]);
+        let taken = own.into_iter().chain(self.all_lanes()).find_map(|lane| {
+            self.change(lane, |state| {
+                let address = (state.queue.context == need.queue.context && !self.is_closed())
+                    .then(|| take(&mut state.arena))??;
+                let is_lent = state.queue != *need.queue || state.ended.is_some();
+                is_lent.then(|| state.arena.lend(address));
+                Some((address, is_lent))
+            })
+        });
+        if let Some((address, true)) = taken {
+            // After the take, so that it covers whoever freed the block last.
+            self.source
+                .synchronize(&need.queue.context)
+                .inspect_err(|_| _ = self.free_anywhere(address, need.owner))?;
         }
-        Ok(None)
+        Ok(taken.map(|(address, _)| address))
     }
 
     fn under_own_limit(&self, limit: u64) -> u64 {
         limit.min(self.limit.unwrap_or(u64::MAX))
     }
 
-    fn over_limit(&self, size: u64, queue: &Queue, limit: u64) -> Error {
-        if self.limit == Some(limit) {
-            OutOfMemory::new(size, Refusal::PoolLimit, limit, self.reserved()).into()
-        } else {
-            OutOfMemory::new(size, Refusal::Limit, limit.min(MAX_BLOCK), self.source.reserved(&queue.context)).into()
+    /// Refuses a size that can never fit, whatever others give up.
+    fn check_ceiling(&self, size: u64, queue: &Queue) -> Result<()> {
+        let budget = self.source.budget(&queue.context);
+        match self.under_own_limit(budget.ceiling(|| self.source.measure(&queue.context))?).min(MAX_BLOCK) {
+            ceiling if size <= ceiling => Ok(()),
+            own if self.limit == Some(own) => {
+                Err(OutOfMemory::new(size, Refusal::PoolLimit, own, self.reserved()).into())
+            }
+            ceiling => Err(OutOfMemory::new(size, Refusal::Limit, ceiling, budget.reserved()).into()),
         }
     }
 }

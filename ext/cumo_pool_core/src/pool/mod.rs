@@ -1,21 +1,21 @@
 //! A caching pool: one lane for each queue, over one source.
 //!
 //! A warm allocation or free takes its own lane's lock and writes nothing that another
-//! lane reads often. Everything else is the slow path, in `growth` and `release`.
+//! lane reads often. Everything else is in `growth`, `streams` and `release`.
 
 mod directory;
 mod growth;
 mod lane;
 mod overhead;
-mod peak;
 mod policy;
 mod release;
 mod report;
+mod streams;
 #[cfg(test)]
 mod tests;
 
 pub use crate::arena::{BlockReport, BlockState};
-pub use release::{IDLE_CHECKS, IDLE_KEPT};
+pub use release::{IDLE_CHECKS, IDLE_KEPT, Progress};
 pub use report::{SegmentReport, Stats};
 
 use crate::allocator::{Allocator, Block, Request};
@@ -27,7 +27,8 @@ use crate::base::{Error, Kind, Owner, Queue, Result, StreamHandle};
 use crate::source::Source;
 use directory::Directory;
 use growth::Growth;
-use lane::Lane;
+use lane::{Lane, LaneState};
+use std::ops::DerefMut;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -55,7 +56,6 @@ pub struct Pool {
     /// Held while segments go back to the source, which waits for the card.
     releasing: Mutex<()>,
     growth: Mutex<Growth>,
-    peak: peak::Peak,
     counts: report::Counts,
 }
 
@@ -77,7 +77,6 @@ impl Pool {
             directory: Directory::new(),
             releasing: Mutex::default(),
             growth: Mutex::default(),
-            peak: peak::Peak::default(),
             counts: report::Counts::default(),
         };
         if initial_size > 0 {
@@ -113,7 +112,7 @@ impl Pool {
     /// stream means for this pool's source.
     #[inline(always)]
     pub(crate) fn try_allocate(&self, queue: &Queue, request: &Request) -> Option<u64> {
-        self.try_lane(self.directory.guess_queue(queue), queue, request)
+        self.try_lane(self.directory.guess_for_queue(queue).load(Relaxed) as usize, queue, request)
     }
 
     #[inline(always)]
@@ -133,14 +132,14 @@ impl Pool {
 
     /// Runs what may change a lane's used bytes, and keeps the peak.
     #[inline(always)]
-    fn change<T>(&self, lane: &Lane, change: impl FnOnce(&mut lane::LaneState) -> Option<T>) -> Option<T> {
+    fn change<T>(&self, lane: &Lane, change: impl FnOnce(&mut LaneState) -> Option<T>) -> Option<T> {
         let mut state = lane.state.lock();
         let result = change(&mut state)?;
         let used = state.arena.counters().used;
-        lane.share.used.store(used, Relaxed);
-        drop(state);
-        if lane.share.is_exceeded_by(used) {
-            self.peak.update(&lane.share, used);
+        lane.used.store(used, Relaxed);
+        if used > state.peak {
+            state.peak = used;
+            self.note_peak();
         }
         Some(result)
     }
@@ -148,19 +147,22 @@ impl Pool {
     /// The warm path of a free: the block's size, if `owner` holds it in the lane that the directory guesses.
     #[inline(always)]
     pub(crate) fn try_free(&self, address: u64, owner: Owner) -> Option<u64> {
-        self.change(self.lanes.get(self.directory.guess_address(address))?, |state| state.free(address, owner))
+        let lane = self.lanes.get(self.directory.guess_for_address(address).load(Relaxed) as usize)?;
+        self.change(lane, |state| state.arena.free(address, owner))
     }
 
     /// Returns the block's size, or nothing if `owner` holds no block at `address`.
     pub(crate) fn free_anywhere(&self, address: u64, owner: Owner) -> Option<u64> {
         self.try_free(address, owner)
-            .or_else(|| self.change(self.lane_of(address)?, |state| state.free(address, owner)))
+            .or_else(|| self.change(self.lane_of(address)?, |state| state.arena.free(address, owner)))
     }
 
+    /// Corrects the guess.
     #[cold]
     fn lane_of(&self, address: u64) -> Option<&Lane> {
         self.check_process().ok()?;
-        self.lanes.get(self.directory.find(address)?)
+        let (_, lane) = self.source.segments().find(address)?;
+        self.lanes.get(lane).inspect(|_| self.directory.guess_for_address(address).store(lane as u32, Relaxed))
     }
 
     /// The live block that holds `address`, and its owner.
@@ -176,6 +178,11 @@ impl Pool {
 
     fn all_lanes(&self) -> impl Iterator<Item = &Lane> {
         self.lanes.iter().map(|(_, lane)| lane)
+    }
+
+    /// Locks each lane in turn.
+    fn states(&self) -> impl Iterator<Item = impl DerefMut<Target = LaneState>> {
+        self.all_lanes().map(|lane| lane.state.lock())
     }
 }
 
@@ -206,7 +213,7 @@ impl Allocator for Pool {
 
     fn resize_in_place(&self, address: u64, size: u64) -> Option<u64> {
         let size = Some(size::round(size)).filter(|&size| size > 0)?;
-        self.change(self.lane_of(address)?, |state| state.resize(address, size).then_some(size))
+        self.change(self.lane_of(address)?, |state| state.arena.resize(address, size).then_some(size))
     }
 
     fn free_all_blocks(&self, stream: Option<StreamHandle>) -> Result<()> {

@@ -10,12 +10,13 @@ use std::sync::atomic::Ordering::Relaxed;
 #[derive(Default)]
 pub struct Counts {
     pub reserved: AtomicU64,
+    pub peak_used: AtomicU64,
     pub peak_reserved: AtomicU64,
     pub driver_allocations: AtomicU64,
     pub driver_frees: AtomicU64,
 }
 
-/// `used_bytes + free_bytes <= reserved_bytes`; the rest is uncut tails.
+/// `used_bytes + free_bytes <= reserved_bytes`; the rest is uncut.
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq)]
 pub struct Stats {
     pub used_bytes: u64,
@@ -41,8 +42,7 @@ impl Pool {
     /// Constant time for each lane.
     pub fn stats(&self) -> Stats {
         let mut stats = Stats::default();
-        for lane in self.all_lanes() {
-            let state = lane.state.lock();
+        for state in self.states() {
             let counters = state.arena.counters();
             stats.used_bytes += counters.used;
             stats.free_bytes += counters.cut - counters.used;
@@ -51,7 +51,7 @@ impl Pool {
             stats.live_blocks += state.arena.live_blocks();
         }
         Stats {
-            peak_used_bytes: stats.used_bytes.max(self.peak.bytes()),
+            peak_used_bytes: stats.used_bytes.max(self.counts.peak_used.load(Relaxed)),
             peak_reserved_bytes: stats.reserved_bytes.max(self.counts.peak_reserved.load(Relaxed)),
             driver_allocations: self.counts.driver_allocations.load(Relaxed),
             driver_frees: self.counts.driver_frees.load(Relaxed),
@@ -61,17 +61,23 @@ impl Pool {
 
     pub fn reset_peaks(&self) {
         self.counts.peak_reserved.store(self.reserved(), Relaxed);
-        self.peak.reset();
+        self.states().for_each(|mut state| state.peak = state.arena.counters().used);
+        self.counts.peak_used.store(self.used(), Relaxed);
+    }
+
+    /// The peak is taken whenever a lane reaches a new height of its own, so that the warm path writes nothing shared.
+    #[cold]
+    pub(super) fn note_peak(&self) {
+        self.counts.peak_used.fetch_max(self.used(), Relaxed);
     }
 
     pub(super) fn used(&self) -> u64 {
-        self.all_lanes().map(|lane| lane.share.used.load(Relaxed)).sum()
+        self.all_lanes().map(|lane| lane.used.load(Relaxed)).sum()
     }
 
     /// Reserved and not used, in the lanes of one device.
     pub fn unused_on(&self, device: u32) -> u64 {
-        let states =
-            self.all_lanes().map(|lane| lane.state.lock()).filter(|state| state.queue.context.device == device);
+        let states = self.states().filter(|state| state.queue.context.device == device);
         states.map(|state| state.arena.counters().reserved - state.arena.counters().used).sum()
     }
 
@@ -80,7 +86,7 @@ impl Pool {
             arena.merge_recent();
             arena.counters().free_blocks
         };
-        self.all_lanes().map(|lane| count(&mut lane.state.lock().arena)).sum()
+        self.states().map(|mut state| count(&mut state.arena)).sum()
     }
 
     /// The reserved bytes, without a lock.
@@ -89,21 +95,22 @@ impl Pool {
     }
 
     pub fn largest_free_block(&self) -> u64 {
-        self.all_lanes().map(|lane| lane.state.lock().arena.largest_free_block()).max().unwrap_or(0)
+        self.states().map(|mut state| state.arena.largest_free_block()).max().unwrap_or(0)
     }
 
     /// The address and the size of every segment.
     pub fn segments(&self) -> Vec<(u64, u64)> {
-        self.directory.extents()
+        let mut extents: Vec<_> = self.states().flat_map(|state| state.arena.extents()).collect();
+        extents.sort_unstable();
+        extents
     }
 
     /// Every segment, in order of address.
     pub fn snapshot(&self) -> Vec<SegmentReport> {
         let mut segments = Vec::new();
-        for lane in self.all_lanes() {
-            let mut state = lane.state.lock();
+        for mut state in self.states() {
             let stream = state.queue.stream;
-            segments.extend(state.arena.segments().map(|(span, blocks)| SegmentReport {
+            segments.extend(state.arena.segments().into_iter().map(|(span, blocks)| SegmentReport {
                 address: span.address,
                 size: span.size,
                 stream,
@@ -116,20 +123,19 @@ impl Pool {
 
     pub(super) fn check_invariants(&self) -> Result<(), String> {
         let _still = (self.releasing.lock(), self.growth.lock());
-        let (mut reserved, mut segments) = (0, 0);
+        let mut reserved = 0;
         for (index, lane) in self.lanes.iter() {
-            let mut state = lane.state.lock();
+            let state = lane.state.lock();
             state.arena.check()?;
-            ensure!(lane.share.used.load(Relaxed) == state.arena.counters().used);
-            ensure!(state.lent.iter().all(|&address| state.arena.block_at(address).is_some()));
-            for (span, _) in state.arena.segments() {
-                ensure!(self.directory.find(span.address + span.size - 1) == Some(index));
-                reserved += span.size;
-                segments += 1;
+            ensure!(lane.used.load(Relaxed) == state.arena.counters().used);
+            for (address, size) in state.arena.extents() {
+                ensure!(
+                    self.source.segments().find(address).is_some_and(|(it, lane)| (it.size, lane) == (size, index))
+                );
+                reserved += size;
             }
         }
-        ensure!(reserved == self.reserved() && segments == self.directory.len());
-        ensure!(reserved <= self.limit.unwrap_or(u64::MAX));
+        ensure!(reserved == self.reserved() && reserved <= self.limit.unwrap_or(u64::MAX));
         Ok(())
     }
 }

@@ -1,12 +1,10 @@
 //! What one process has of everything: its machine, default pools, caches and gauge.
 
 mod defaults;
-mod preview;
 mod reclaim;
 mod settings;
 
 pub use defaults::DefaultPools;
-pub use preview::Preview;
 pub use reclaim::Caches;
 pub use settings::{Settings, parse_switch};
 
@@ -35,7 +33,7 @@ pub struct Runtime {
 impl Runtime {
     /// Opens the driver, unless the settings ask for the host.
     pub fn new(settings: Arc<Settings>) -> Result<Self> {
-        let machine = Arc::new(Machine::new(settings.backend, &settings.limit)?);
+        let machine = Arc::new(Machine::new(settings.backend, &settings.limits)?);
         let (defaults, quarantine) = (Arc::new(DefaultPools::new(&machine, settings)?), Arc::<Quarantine>::default());
         let caches = Caches::new(machine.clone(), quarantine.clone());
         defaults.pools().iter().for_each(|pool| caches.register_pool(pool));
@@ -79,9 +77,7 @@ impl Runtime {
 
     /// What all allocators hold, on every card and on the host.
     pub fn reserved(&self) -> u64 {
-        let cards = self.defaults.pools().iter().zip(0..).filter(|(pool, _)| pool.kind().is_cuda());
-        let host = self.machine.source(Kind::Host, None).map_or(0, |host| host.reserved(&Context::NONE));
-        host + cards.map(|(pool, device)| pool.source().reserved(&Context::any_of(device))).sum::<u64>()
+        self.machine.reserved()
     }
 
     /// One attempt, on the `chosen` allocator or else the default pools.

@@ -1,62 +1,69 @@
 //! Getting back memory that nobody is using. All of it may wait for the card.
 
-use crate::allocator::{Allocator, Shared};
+use crate::allocator::{Allocator, Effort, Shared};
 use crate::base::sync::Mutex;
-use crate::base::{Error, Result, StreamHandle};
+use crate::base::{Error, Queue, Result, StreamHandle};
 use crate::buffer::Quarantine;
-use crate::pool::Pool;
+use crate::pool::{Pool, Progress};
 use crate::source::Machine;
 use std::sync::{Arc, Weak};
+
+/// Those that still exist, the oldest first.
+struct WeakList<T: ?Sized>(Mutex<Vec<Weak<T>>>);
+
+impl<T: ?Sized> WeakList<T> {
+    fn add(&self, item: &Arc<T>) {
+        let mut items = self.0.lock();
+        items.retain(|item| item.strong_count() > 0);
+        items.push(Arc::downgrade(item));
+    }
+
+    fn all(&self) -> Vec<Arc<T>> {
+        self.0.lock().iter().filter_map(Weak::upgrade).collect()
+    }
+}
 
 /// Every allocator that may be caching memory under the limit.
 pub struct Caches {
     machine: Arc<Machine>,
     quarantine: Arc<Quarantine>,
-    oldest_first: Mutex<Vec<Weak<dyn Allocator>>>,
-    /// Those of them that are pools, the default ones first.
-    pools: Mutex<Vec<Weak<Pool>>>,
+    building_blocks: WeakList<dyn Allocator>,
+    pools: WeakList<Pool>,
 }
 
 impl Caches {
     pub(super) fn new(machine: Arc<Machine>, quarantine: Arc<Quarantine>) -> Self {
-        Self { machine, quarantine, oldest_first: Mutex::default(), pools: Mutex::default() }
+        Self { machine, quarantine, building_blocks: WeakList(Mutex::default()), pools: WeakList(Mutex::default()) }
     }
 
-    pub fn register(&self, allocator: Shared) {
-        let mut caches = self.oldest_first.lock();
-        caches.retain(|cache| cache.strong_count() > 0);
-        caches.push(Arc::downgrade(&allocator));
+    pub fn register(&self, allocator: &Shared) {
+        self.building_blocks.add(allocator);
     }
 
     pub(super) fn register_pool(&self, pool: &Arc<Pool>) {
-        self.register(pool.clone());
-        let mut pools = self.pools.lock();
-        pools.retain(|pool| pool.strong_count() > 0);
-        pools.push(Arc::downgrade(pool));
+        self.pools.add(pool);
     }
 
+    /// The default ones first.
     pub fn pools(&self) -> Vec<Arc<Pool>> {
-        self.pools.lock().iter().filter_map(Weak::upgrade).collect()
+        self.pools.all()
     }
 
     /// Newest first, so that a cache comes before the upstream that it frees into.
-    fn all(&self) -> Vec<Shared> {
-        self.oldest_first.lock().iter().rev().filter_map(Weak::upgrade).collect()
-    }
-
-    /// Empties every cache, for one stream handle or for all.
-    pub fn empty_all(&self, stream: Option<StreamHandle>) -> Result<()> {
-        if stream.is_none() {
-            self.finish_frees();
-        }
-        self.all().iter().map(|cache| cache.free_all_blocks(stream)).fold(Ok(()), Result::and)
+    fn empty_building_blocks(&self, stream: Option<StreamHandle>) -> Result<()> {
+        self.building_blocks.all().iter().rev().map(|it| it.release_to_upstream(stream)).fold(Ok(()), Result::and)
     }
 
     /// Empties every cache but the pool at the address `asked`, which makes its own room.
     pub fn empty_others(&self, asked: Option<usize>) -> Result<()> {
         self.finish_frees();
-        let others = self.all().into_iter().filter(|cache| Some(Arc::as_ptr(cache).addr()) != asked);
-        others.map(|cache| cache.free_all_blocks(None)).fold(Ok(()), Result::and)
+        let emptied = self.empty_building_blocks(None);
+        let others = self.pools().into_iter().filter(|pool| Some(Arc::as_ptr(pool).addr()) != asked);
+        others.map(|pool| pool.free_all_blocks(None)).fold(emptied, Result::and)
+    }
+
+    pub fn empty_all(&self) -> Result<()> {
+        self.empty_others(None)
     }
 
     pub fn empty(&self, allocator: &dyn Allocator, stream: Option<StreamHandle>) -> Result<()> {
@@ -64,11 +71,29 @@ impl Caches {
         allocator.free_all_blocks(stream)
     }
 
+    /// For a stream of ours that has finished its work and been closed.
+    pub fn end_stream(&self, queue: &Queue) -> Result<()> {
+        self.quarantine.poll(Effort::Grow);
+        let emptied = self.empty_building_blocks(Some(queue.stream));
+        self.pools().iter().map(|pool| pool.end_stream(|its| its == queue, true)).fold(emptied, Result::and)
+    }
+
+    /// [`Pool::age`] for every pool. It never waits.
+    pub fn age(&self) {
+        self.quarantine.poll(Effort::Cached);
+        self.pools().iter().for_each(|pool| pool.age());
+    }
+
+    /// One step of [`Pool::release_idle`] for every pool.
+    pub fn release_idle(&self) -> Progress {
+        self.pools().iter().map(|pool| pool.release_idle()).max().unwrap_or(Progress::Done)
+    }
+
     /// Closes a pool. Blocks that only wait in caches or for a stream do not count as live.
     pub fn close(&self, pool: &Pool) -> Result<()> {
         self.finish_frees();
         match pool.close() {
-            Err(Error::InUse { .. }) => self.all().iter().try_for_each(|cache| cache.release_to_upstream())?,
+            Err(Error::InUse { .. }) => self.empty_building_blocks(None)?,
             done => return done,
         }
         pool.close()
@@ -82,6 +107,7 @@ impl Caches {
 
     /// Verifies the bookkeeping of each.
     pub fn check(&self) -> Result<(), String> {
-        self.all().iter().try_for_each(|cache| cache.check())
+        self.building_blocks.all().iter().try_for_each(|cache| cache.check())?;
+        self.pools().iter().try_for_each(|pool| pool.check())
     }
 }

@@ -1,7 +1,7 @@
 //! What the user chose. No lock guards it, so a forked child keeps it.
 
 use crate::base::sync::{AtomicBool, AtomicU64};
-use crate::base::{Error, Kind, Limit, LimitCell, Result, parse_limit};
+use crate::base::{Error, Kind, Limit, Limits, Result, parse_limit};
 use crate::source::Backend;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -24,7 +24,7 @@ pub struct Settings {
     pub idle: Option<Duration>,
     /// About values that were not understood, and were ignored.
     pub warnings: Vec<String>,
-    pub(crate) limit: Arc<LimitCell>,
+    pub limits: Arc<Limits>,
     garbage_limit: AtomicU64,
     enabled: AtomicBool,
 }
@@ -59,11 +59,11 @@ impl Settings {
             "" => Ok(Limit::Default),
             text => parse_limit(text).map_err(named(name)),
         };
-        let (limit, garbage) =
-            (Arc::new(LimitCell::new(limit("CUMO_MEMORY_POOL_LIMIT")?)), limit("CUMO_MEMORY_POOL_GARBAGE")?);
+        let (limits, garbage) =
+            (Arc::new(Limits::new(limit("CUMO_MEMORY_POOL_LIMIT")?)), limit("CUMO_MEMORY_POOL_GARBAGE")?);
         let idle = parse_idle(&variable("CUMO_MEMORY_POOL_IDLE")).map_err(named("CUMO_MEMORY_POOL_IDLE"))?;
         let (enabled, garbage_limit) = (enabled.into(), NO_GARBAGE_LIMIT.into());
-        let settings = Self { backend, kind: Kind::Managed, pacing, idle, warnings, limit, garbage_limit, enabled };
+        let settings = Self { backend, kind: Kind::Managed, pacing, idle, warnings, limits, garbage_limit, enabled };
         settings.set_garbage_limit(garbage).map_err(named("CUMO_MEMORY_POOL_GARBAGE"))?;
         Ok(settings)
     }
@@ -96,7 +96,7 @@ impl Settings {
 
     /// Holds from the next growth on; what is reserved stays.
     pub fn set_limit(&self, limit: Limit) {
-        self.limit.set(limit);
+        self.limits.set(limit, None);
     }
 }
 

@@ -3,7 +3,7 @@
 use super::room::Room;
 use crate::base::size::MIB;
 use crate::base::sync::Mutex;
-use crate::base::{Capacity, Kind, Limit, LimitCell, OutOfMemory, Refusal, Result};
+use crate::base::{Capacity, Kind, Limit, Limits, OutOfMemory, Refusal, Result};
 use std::sync::Arc;
 
 /// The default limit leaves a sixteenth of the card, up to this, for what CUDA
@@ -16,8 +16,6 @@ struct BudgetState {
     room: Room,
     /// The part of the headroom that a program with no other way out was given.
     yielded: u64,
-    /// This device's own limit, and the version of the common one that it overrides.
-    own_limit: Option<(Limit, u64)>,
 }
 
 impl BudgetState {
@@ -68,25 +66,20 @@ fn is_lazy(kind: Kind) -> bool {
 }
 
 pub struct Budget {
-    common_limit: Arc<LimitCell>,
+    limits: Arc<Limits>,
+    device: usize,
     /// Whether a limit above the total lets the driver or the kernel page memory out.
     can_oversubscribe: bool,
     state: Mutex<BudgetState>,
 }
 
 impl Budget {
-    pub fn new(common_limit: Arc<LimitCell>, can_oversubscribe: bool) -> Self {
-        Self { common_limit, can_oversubscribe, state: Mutex::default() }
+    pub fn new(limits: Arc<Limits>, device: usize, can_oversubscribe: bool) -> Self {
+        Self { limits, device, can_oversubscribe, state: Mutex::default() }
     }
 
-    /// Holds until the common limit is set again.
-    pub fn set_own_limit(&self, limit: Limit) {
-        self.state.lock().own_limit = Some((limit, self.common_limit.version()));
-    }
-
-    fn setting(&self, state: &BudgetState) -> Limit {
-        let own = state.own_limit.filter(|&(_, version)| version == self.common_limit.version());
-        own.map_or_else(|| self.common_limit.get(), |(limit, _)| limit)
+    fn setting(&self) -> Limit {
+        self.limits.get(self.device)
     }
 
     /// Tells the budget what is free right now.
@@ -102,7 +95,7 @@ impl Budget {
     /// Whether `size` bytes are refused only because our own memory may be what reads as free.
     pub fn doubts(&self, size: u64) -> bool {
         let state = self.state.lock();
-        let (room, setting) = (&state.room, self.setting(&state));
+        let (room, setting) = (&state.room, self.setting());
         let allowed = state.ceiling(setting).saturating_sub(room.reserved());
         size > room.unclaimed() && size <= allowed.min(room.latest().map_or(0, |latest| latest.free))
     }
@@ -112,7 +105,7 @@ impl Budget {
             self.read(measure()?);
         }
         let state = self.state.lock();
-        Ok(ask(&state, self.setting(&state)))
+        Ok(ask(&state, self.setting()))
     }
 
     /// The limit in bytes, as of the latest reading. `measure` runs only if there has been none.
@@ -142,7 +135,7 @@ impl Budget {
     pub fn charge(&self, kind: Kind, size: u64, now: Capacity) -> Result<()> {
         let mut state = self.state.lock();
         state.room.read(now);
-        let setting = self.setting(&state);
+        let setting = self.setting();
         let (limit, unclaimed) = (state.resolve(setting), state.room.unclaimed());
         let oversubscribes = self.can_oversubscribe && setting != Limit::Default && limit > now.total;
         if size > limit.saturating_sub(state.room.reserved()) || (size > unclaimed && !oversubscribes) {
@@ -163,7 +156,7 @@ impl Budget {
     pub fn refused(&self, kind: Kind, size: u64, now: Capacity) -> OutOfMemory {
         self.refund(kind, size);
         let state = self.state.lock();
-        let ceiling = state.ceiling(self.setting(&state));
+        let ceiling = state.ceiling(self.setting());
         OutOfMemory::new(size, Refusal::Taken { free: now.free }, ceiling, state.room.reserved())
     }
 }
@@ -175,7 +168,7 @@ mod tests {
     use crate::base::size::GIB;
 
     fn budget(limit: Limit) -> Budget {
-        Budget::new(Arc::new(LimitCell::new(limit)), true)
+        Budget::new(Arc::new(Limits::new(limit)), 0, true)
     }
 
     fn card(free: u64) -> Capacity {

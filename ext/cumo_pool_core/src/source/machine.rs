@@ -1,11 +1,9 @@
 //! The cards and the host of one process, each under its budget.
 
-use super::budget::Budget;
-use super::cards::Cards;
-use super::cuda::CudaSource;
-use super::host::HostSource;
-use super::{Progress, Source, host_capacity};
-use crate::base::{Capacity, Context, Error, Kind, Limit, LimitCell, Result, StreamHandle};
+use super::system::SystemSource;
+use super::{Budget, Placement, Segment, Segments, Source, host_capacity};
+use crate::base::sync::Mutex;
+use crate::base::{Capacity, Context, Error, Kind, Limit, Limits, Result};
 use crate::driver::Driver;
 use std::sync::Arc;
 
@@ -16,14 +14,18 @@ pub enum Backend {
 }
 
 pub struct Machine {
-    /// On the host backend or in a forked child, the reason that there are none.
-    cards: Result<Arc<Cards>>,
-    host: Arc<HostSource>,
+    /// On the host backend or in a forked child, the reason that there is none.
+    driver: Result<&'static Driver>,
+    cards: Vec<Budget>,
+    host: Budget,
+    pub(super) segments: Segments,
+    /// Segments that nobody holds and the driver has not taken back yet.
+    pub(super) unreturned: Mutex<Vec<Segment>>,
 }
 
 impl Machine {
     /// Opens the driver, unless `backend` is the host. Without a choice, CUDA is used where there is a GPU.
-    pub fn new(backend: Option<Backend>, limit: &Arc<LimitCell>) -> Result<Self> {
+    pub fn new(backend: Option<Backend>, limits: &Arc<Limits>) -> Result<Self> {
         let driver = match backend {
             Some(Backend::Host) => Err(Error::NoDevice("CUMO_MEMORY_POOL_BACKEND is host".into())),
             _ => match Driver::get() {
@@ -33,29 +35,27 @@ impl Machine {
                 other => Ok(other?),
             },
         };
-        // The user's limit is about the backend's memory; beside a card, the host keeps its default, unless
+        let devices = driver.as_ref().map_or(&[][..], |driver| driver.devices());
+        let budget = |device: usize| Budget::new(limits.clone(), device, devices[device].has_concurrent_managed_access);
+        // The user's limit is about the backend's memory. Beside a card the host keeps its default, unless
         // the card's memory is the host's.
-        let integrated = driver.as_ref().ok().and_then(|driver| driver.devices().iter().find(|it| it.is_integrated));
-        let host_budget = Arc::new(match integrated {
-            Some(device) => Budget::new(limit.clone(), device.has_concurrent_managed_access),
-            None if driver.is_ok() => Budget::new(Arc::new(LimitCell::new(Limit::Default)), true),
-            None => Budget::new(limit.clone(), true),
-        });
-        let cards = driver.map(|driver| Arc::new(Cards::new(driver, limit, host_budget.clone())));
-        let machine = Self { cards, host: Arc::new(HostSource::new(host_budget)) };
-        // A worker may see fewer devices than the process that set these.
-        limit.early().for_each(|(device, limit)| _ = machine.set_device_limit(device, limit));
-        Ok(machine)
+        let host = match devices.iter().position(|device| device.is_integrated) {
+            Some(device) => budget(device),
+            None if driver.is_ok() => Budget::new(Arc::new(Limits::new(Limit::Default)), 0, true),
+            None => Budget::new(limits.clone(), 0, true),
+        };
+        let cards = (0..devices.len()).map(budget).collect();
+        Ok(Self { driver, cards, host, segments: Segments::default(), unreturned: Mutex::default() })
     }
 
     pub fn backend(&self) -> Backend {
-        if matches!(self.cards, Err(Error::NoDevice(_))) { Backend::Host } else { Backend::Cuda }
+        if matches!(self.driver, Err(Error::NoDevice(_))) { Backend::Host } else { Backend::Cuda }
     }
 
     /// On the host backend, fails with the reason for it.
     #[inline]
     pub fn driver(&self) -> Result<&'static Driver> {
-        self.cards.as_ref().map(|cards| cards.driver).map_err(Clone::clone)
+        self.driver.clone()
     }
 
     /// Nothing on the host backend. Fails in a forked child.
@@ -71,66 +71,70 @@ impl Machine {
     }
 
     /// Without a device, the source follows the calling thread's.
-    pub fn source(&self, kind: Kind, device: Option<u32>) -> Result<Arc<dyn Source>> {
-        if !kind.is_cuda() {
-            return match device {
-                Some(device) => Err(Error::Argument(format!("device: {device} makes no sense for host memory"))),
-                None => Ok(self.host.clone()),
-            };
+    pub fn source(self: &Arc<Self>, kind: Kind, device: Option<u32>) -> Result<Arc<dyn Source>> {
+        let driver = kind.is_cuda().then(|| self.driver()).transpose()?;
+        if let Some(device) = device {
+            let senseless = || Error::Argument(format!("device: {device} makes no sense for host memory"));
+            driver.ok_or_else(senseless)?.device(device)?;
         }
-        let cards = self.cards.clone()?;
-        device.map(|device| cards.driver.device(device)).transpose()?;
-        Ok(Arc::new(CudaSource::new(cards, kind, device)))
+        Ok(Arc::new(SystemSource { machine: self.clone(), driver, kind, device }))
     }
 
-    /// The size of the card or the host that memory of `kind` would come from.
-    pub fn total(&self, kind: Kind, device: Option<u32>) -> Result<u64> {
-        if matches!(kind, Kind::Pinned | Kind::Host) {
-            return Ok(host_capacity::measure().total);
+    /// An integrated card counts as the host. Its own free figure leaves out the page cache, which the kernel would
+    /// give up.
+    pub(super) fn is_on_host(&self, kind: Kind, context: &Context) -> bool {
+        !kind.is_on_card() || self.driver.as_ref().is_ok_and(|it| it.devices()[context.device as usize].is_integrated)
+    }
+
+    pub(super) fn budget(&self, kind: Kind, context: &Context) -> &Budget {
+        if self.is_on_host(kind, context) { &self.host } else { &self.cards[context.device as usize] }
+    }
+
+    pub(super) fn measure(&self, kind: Kind, context: &Context) -> Result<Capacity> {
+        if self.is_on_host(kind, context) {
+            return Ok(host_capacity::measure());
         }
-        Ok(self.driver()?.device(device.map_or_else(|| self.current_device(), Ok)?)?.total_bytes)
+        self.driver().and_then(|driver| driver.within(context, || driver.capacity()))
     }
 
     /// What the calling thread's device has free right now, or the host on its backend.
     pub fn capacity(&self) -> Result<Capacity> {
         let Some(driver) = self.optional_driver()? else { return Ok(host_capacity::measure()) };
-        let (cards, context) = (self.cards.clone()?, driver.current_context()?);
-        driver.within(&context, || cards.capacity(Kind::Device, &context))
+        self.measure(Kind::Device, &driver.current_context()?)
     }
 
-    /// Holds until the limit of all devices is set again. Makes no context.
-    pub fn set_device_limit(&self, device: u32, limit: Limit) -> Result<()> {
-        self.driver()?.device(device)?;
-        self.cards.clone().map(|cards| cards.budget(Kind::Device, &Context::any_of(device)).set_own_limit(limit))
+    /// The size of the card or the host that memory of `kind` would come from.
+    pub fn total(&self, kind: Kind, device: Option<u32>) -> Result<u64> {
+        if !kind.is_on_card() {
+            return Ok(host_capacity::measure().total);
+        }
+        Ok(self.driver()?.device(device.map_or_else(|| self.current_device(), Ok)?)?.total_bytes)
     }
 
-    /// [`Source::yield_headroom`], for a pool that does not exist yet.
-    pub fn yield_headroom(&self, kind: Kind, device: Option<u32>, size: u64) -> Result<()> {
-        let source = self.source(kind, device)?;
-        source.queue(StreamHandle::NULL).map(|queue| source.yield_headroom(size, &queue.context))
+    /// What all allocators hold, on every card and on the host.
+    pub fn reserved(&self) -> u64 {
+        self.cards.iter().chain([&self.host]).map(Budget::reserved).sum()
     }
 
     /// Whether `address` is inside a segment of any CUDA source.
     pub fn holds(&self, address: u64) -> bool {
-        self.cards.as_ref().is_ok_and(|cards| cards.holds(address))
+        self.segments.find(address).is_some_and(|(segment, _)| segment.kind.is_cuda())
     }
 
     /// Moves a range back to the card, if its segment belongs there. Only a hint.
     pub fn fetch_to_card(&self, address: u64, size: u64) {
-        self.cards.iter().for_each(|cards| cards.fetch_to_card(address, size));
+        if let Some((segment, _)) = self.segments.find(address)
+            && (segment.kind, segment.placement) == (Kind::Managed, Placement::Card)
+            && address + size <= segment.address + segment.size
+        {
+            _ = self.driver().and_then(|driver| driver.fetch_now(address, size, &segment.context));
+        }
     }
 
+    /// Offers the driver what it refused before. Any failure has been reported.
     pub fn retry_releases(&self) {
-        self.cards.iter().for_each(|cards| cards.retry_releases());
-    }
-
-    /// Lets [`Self::release_put_off`] try again where the driver has refused it.
-    pub fn begin_round(&self) {
-        self.cards.iter().for_each(|cards| cards.begin_round());
-    }
-
-    /// One step of [`Self::retry_releases`], for a thread that would sooner come back than wait for the card.
-    pub fn release_put_off(&self) -> Progress {
-        self.cards.as_ref().map_or(Progress::Done, |cards| cards.release_put_off())
+        self.driver.iter().for_each(|driver| driver.retry_destroys());
+        let unreturned = std::mem::take(&mut *self.unreturned.lock());
+        unreturned.into_iter().for_each(|segment| _ = self.give_back(segment));
     }
 }

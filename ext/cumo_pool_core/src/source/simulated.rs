@@ -1,37 +1,29 @@
 //! A card that exists only as addresses, for replays, tests and benchmarks.
 
-use super::{Placement, Source};
+use super::{Budget, Placement, Segment, Segments, Source};
 use crate::base::size::{MAX_BLOCK, MIB};
-use crate::base::sync::Mutex;
-use crate::base::{Context, Error, Kind, OutOfMemory, Queue, Refusal, Result, StreamHandle};
-use std::collections::HashMap;
+use crate::base::{Capacity, Context, Kind, Limit, Limits, Queue, Result};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The real driver starts large allocations on such a boundary.
 const ALIGNMENT: u64 = 2 * MIB;
 
-struct SimulatedCard {
-    next_address: u64,
-    reserved: u64,
-    waits: u64,
-    segments: HashMap<u64, u64>,
-}
+/// Only the limit ever refuses.
+const ALL_FREE: Capacity = Capacity { free: MAX_BLOCK, total: MAX_BLOCK };
 
 /// Its addresses must never be followed.
 pub struct SimulatedSource {
     kind: Kind,
-    capacity: u64,
-    card: Mutex<SimulatedCard>,
+    budget: Budget,
+    segments: Segments,
+    next_page: AtomicU64,
 }
 
 impl SimulatedSource {
-    /// How often a context was waited for.
-    pub fn waits(&self) -> u64 {
-        self.card.lock().waits
-    }
-
     pub fn with_capacity(kind: Kind, capacity: u64) -> Self {
-        let card = SimulatedCard { next_address: ALIGNMENT, reserved: 0, waits: 0, segments: HashMap::new() };
-        Self { kind, capacity: capacity.min(MAX_BLOCK), card: Mutex::new(card) }
+        let budget = Budget::new(Arc::new(Limits::new(Limit::Bytes(capacity.min(MAX_BLOCK)))), 0, false);
+        Self { kind, budget, segments: Segments::default(), next_page: AtomicU64::new(0) }
     }
 }
 
@@ -47,42 +39,31 @@ impl Source for SimulatedSource {
         self.kind
     }
 
-    fn queue(&self, stream: StreamHandle) -> Result<Queue> {
-        Ok(Queue::without_driver(stream))
-    }
-
-    fn acquire(&self, size: u64, _: &Queue, _: Placement) -> Result<u64> {
-        let mut card = self.card.lock();
-        let address = card.next_address;
-        if size > self.capacity - card.reserved || address > u64::MAX - 2 * MAX_BLOCK {
-            return Err(OutOfMemory::new(size, Refusal::Limit, self.capacity, card.reserved).into());
+    fn acquire(&self, size: u64, queue: &Queue, placement: Placement) -> Result<u64> {
+        self.budget.charge(self.kind, size, ALL_FREE)?;
+        loop {
+            // Addresses start again long before they could overflow.
+            let page = self.next_page.fetch_add(size.div_ceil(ALIGNMENT), Relaxed) % (u64::MAX / 2 / ALIGNMENT);
+            let address = (page + 1) * ALIGNMENT;
+            if self.segments.add(Segment { address, size, kind: self.kind, context: queue.context, placement }) {
+                return Ok(address);
+            }
         }
-        card.next_address += size.next_multiple_of(ALIGNMENT);
-        card.reserved += size;
-        card.segments.insert(address, size);
-        Ok(address)
     }
 
-    fn release(&self, address: u64, size: u64, _: &Context) -> Result<()> {
-        let mut card = self.card.lock();
-        if card.segments.get(&address) != Some(&size) {
-            return Err(Error::UnknownBlock(address));
-        }
-        card.segments.remove(&address);
-        card.reserved -= size;
-        Ok(())
+    fn release(&self, address: u64) -> Result<()> {
+        self.segments.remove(address).map(|segment| self.budget.refund(self.kind, segment.size))
     }
 
-    fn synchronize(&self, _: &Context) -> Result<()> {
-        self.card.lock().waits += 1;
-        Ok(())
+    fn segments(&self) -> &Segments {
+        &self.segments
     }
 
-    fn limit(&self, _: &Context) -> Result<u64> {
-        Ok(self.capacity)
+    fn budget(&self, _: &Context) -> &Budget {
+        &self.budget
     }
 
-    fn reserved(&self, _: &Context) -> u64 {
-        self.card.lock().reserved
+    fn measure(&self, _: &Context) -> Result<Capacity> {
+        Ok(ALL_FREE)
     }
 }

@@ -7,7 +7,7 @@ mod run;
 mod stock;
 mod survey;
 
-use cumo_pool_core::allocator::{Allocator, Effort, Request};
+use cumo_pool_core::allocator::{Allocator, Request};
 use cumo_pool_core::base::size::{self, GIB, MIB};
 use cumo_pool_core::base::{Kind, Owner, StreamHandle};
 use cumo_pool_core::pool::{BlockState, Pool, PoolOptions};
@@ -17,38 +17,74 @@ use program::Program;
 use ruby::Freeing;
 use run::Setup;
 use std::sync::Arc;
-use survey::{EXTRA, Survey, least_limit, limit, recorded};
+use survey::{EXTRA, Survey, least_limit, limit, recorded, train_near_the_largest_batch};
 
-/// The worst program for a pool that cannot move blocks: it fills up, keeps only the smallest block of each segment,
-/// and fills up again with other sizes. It never scavenges, so only the rules make it fit.
+/// The worst program for a pool that cannot move blocks: it fills up to `most`, keeps only the smallest block of each
+/// segment, and fills up again with other sizes. It may scavenge. After each round `check` gets the bytes of the
+/// segments that are pinned, the live bytes and their peak. Gives the number of requests that were refused.
+fn pin_segments(random: &mut Rng, most: u64, limit: u64, check: impl Fn(u64, u64, u64) -> bool) -> usize {
+    let card = Arc::new(SimulatedSource::with_capacity(Kind::Managed, limit));
+    let (pool, streams) = (Pool::new(card, PoolOptions::default()).unwrap(), random.usize(1..4));
+    let (mut peak, mut refused) = (0, 0);
+    for round in 0..30 {
+        let largest = (most >> random.u32(0..9)).max(MIB);
+        loop {
+            let size = size::round(if random.u8(..3) == 0 { MIB } else { random.u64(largest / 2..=largest).max(MIB) });
+            if pool.stats().used_bytes + size > most {
+                break;
+            }
+            let request = Request::new(size, Owner::Buffer).on(StreamHandle(16 * random.usize(..streams)));
+            if pool.allocate(request).is_err() {
+                refused += 1;
+                break;
+            }
+            peak = peak.max(pool.stats().used_bytes);
+        }
+        let mut pinned = 0;
+        for mut segment in pool.snapshot() {
+            segment.blocks.retain(|block| matches!(block.state, BlockState::Used(_)));
+            segment.blocks.sort_by_key(|block| block.size);
+            let kept = segment.blocks.first().is_some_and(|block| block.size < segment.size / 2 || random.bool());
+            pinned += if kept { segment.size } else { 0 };
+            segment.blocks[kept.into()..].iter().for_each(|it| _ = pool.free(it.address, Owner::Buffer).unwrap());
+        }
+        let live = pool.stats().used_bytes;
+        assert!(check(pinned, live, peak), "round {round}: {pinned} pinned by {live} after {peak}, under {limit}");
+    }
+    refused
+}
+
 #[test]
 fn large_blocks_fit_the_stated_multiple_of_their_live_bytes_whichever_of_them_die() {
-    for seed in 0..40 {
-        let mut random = Rng::with_seed(seed);
+    for mut random in (0..40).map(Rng::with_seed) {
         let limit = random.u64(64..2048) * MIB;
-        let card = Arc::new(SimulatedSource::with_capacity(Kind::Managed, limit));
-        let (pool, streams) = (Pool::new(card, PoolOptions::default()).unwrap(), random.usize(1..4));
-        for round in 0..30 {
-            let largest = (limit >> random.u32(1..9)).max(MIB);
-            loop {
-                let size = size::round(random.u64(largest / 2..=largest).max(MIB));
-                if pool.stats().used_bytes + size > limit * 10 / 17 {
-                    break;
-                }
-                let request = Request::new(size, Owner::Buffer).on(StreamHandle(16 * random.usize(..streams)));
-                let outcome = pool.allocate(Request { effort: Effort::Reclaim, ..request });
-                assert!(outcome.is_ok(), "seed {seed}, round {round}: {outcome:?}");
-            }
-            let mut pinned = 0;
-            for mut segment in pool.snapshot() {
-                segment.blocks.retain(|block| matches!(block.state, BlockState::Used(_)));
-                segment.blocks.sort_by_key(|block| block.size);
-                let kept = segment.blocks.first().is_some_and(|block| block.size < segment.size / 2 || random.bool());
-                pinned += if kept { segment.size } else { 0 };
-                segment.blocks[kept.into()..].iter().for_each(|it| _ = pool.free(it.address, Owner::Buffer).unwrap());
-            }
-            assert!(pinned <= pool.stats().used_bytes / 8 * 9 + limit / 3, "seed {seed}, round {round}");
-        }
+        assert_eq!(
+            pin_segments(&mut random, limit * 10 / 17, limit, |pinned, live, _| pinned <= live / 8 * 9 + limit / 3),
+            0
+        );
+    }
+}
+
+#[test]
+fn holes_are_bounded_by_the_peak_on_a_large_card_and_where_the_limit_forces_scavenging() {
+    let mut refused = 0;
+    for mut random in (0..40).map(Rng::with_seed) {
+        let most = random.u64(256..4096) * MIB;
+        let always = |pinned, live: u64, peak: u64| pinned <= live / 8 * 9 + 2 * peak.max(768 * MIB);
+        let with_room = |pinned, live, peak: u64| pinned <= 9 * live + peak.max(768 * MIB) / 3;
+        pin_segments(&mut random, most, 80 * GIB, |pinned, live, peak| {
+            always(pinned, live, peak) && with_room(pinned, live, peak)
+        });
+        refused += pin_segments(&mut random, most, most, always);
+    }
+    assert!(refused > 0, "no program came to the last steps");
+}
+
+#[test]
+fn after_a_search_training_with_a_short_last_batch_fits_at_95_percent_of_the_largest() {
+    for (seed, freeing) in (100..130).zip([Freeing::ByHand, Freeing::Aging].into_iter().cycle()) {
+        let setup = Setup { has_run_out: true, ..Setup::gem(freeing) };
+        assert!(train_near_the_largest_batch(setup, seed, 95).is_some(), "seed {seed}");
     }
 }
 

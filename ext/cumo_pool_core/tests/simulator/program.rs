@@ -205,6 +205,33 @@ impl Program {
         program
     }
 
+    /// A network whose weights are replaced at each step, on each of `batches` in turn. A sample has 4 to 64 KiB in
+    /// each layer.
+    pub fn epochs(seed: u64, batches: impl IntoIterator<Item = u64>) -> Self {
+        let (mut program, mut random) = (Self::default(), Rng::with_seed(seed));
+        let layer = |_| {
+            let (row, size) = (4 * KIB << random.u32(0..5), magnitude(&mut random, 256 * KIB, 16 * MIB));
+            (row, size, program.take(size))
+        };
+        let mut layers: Vec<_> = (0..3 + seed % 6).map(layer).collect();
+        for batch in batches {
+            let forward = |&(row, ..): &(u64, u64, usize)| {
+                let product = program.take(row * batch);
+                program.operate(row * batch, &[product])
+            };
+            let mut tape: Vec<_> = layers.iter().map(forward).collect();
+            let mut error = program.take(4 * batch);
+            for (row, size, weights) in layers.iter_mut().rev() {
+                let gradient = program.take(*size);
+                error = program.operate(*row * batch, &[error, tape.pop().unwrap()]);
+                *weights = program.operate(*size, &[*weights, gradient]);
+            }
+            program.drop(error);
+            program.lap();
+        }
+        program
+    }
+
     /// A recorded trace, `passes` times. Each pass drops what it has left.
     pub fn recorded(trace: &[u8], passes: usize) -> Self {
         let mut program = Self::default();

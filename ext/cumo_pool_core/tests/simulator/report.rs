@@ -7,7 +7,7 @@
 use crate::program::Program;
 use crate::ruby::Freeing;
 use crate::run::Setup;
-use crate::survey::{Survey, least_factor, least_limit, recorded};
+use crate::survey::{Survey, least_factor, least_limit, recorded, train_near_the_largest_batch};
 use cumo_pool_core::base::size::{GIB, MIB};
 
 #[test]
@@ -71,5 +71,21 @@ fn pacing() {
             "{name:20} {:.0?}, GC {:.0?} ({minors} + {majors}), {held} MiB, {calls} calls",
             it.time, it.collecting
         );
+    }
+}
+
+#[test]
+#[ignore = "prints a table"]
+fn short_batches() {
+    for (freeing, has_run_out) in [Freeing::ByHand, Freeing::Aging].into_iter().flat_map(|it| [(it, false), (it, true)])
+    {
+        for percent in [90, 95] {
+            let setup = Setup { has_run_out, ..Setup::gem(freeing) };
+            let outcomes: Vec<_> =
+                (0..60).filter_map(|seed| train_near_the_largest_batch(setup, seed, percent)).collect();
+            let calls = outcomes.iter().map(|it| it.driver_calls).sum::<u64>() / outcomes.len() as u64;
+            let when = if has_run_out { "after the search" } else { "in a new process" };
+            println!("{freeing:?} at {percent}% {when}: {} of 60 fit, with {calls} driver calls each", outcomes.len());
+        }
     }
 }

@@ -25,6 +25,8 @@ const OLD_MALLOC_LIMIT: u64 = 128 * MIB;
 #[derive(Debug, Clone, Copy)]
 pub struct Setup {
     pub is_stock: bool,
+    /// It begins with a request that is refused.
+    pub has_run_out: bool,
     pub limit: u64,
     pub freeing: Freeing,
     pub objects: u64,
@@ -33,7 +35,7 @@ pub struct Setup {
 
 impl Setup {
     pub fn gem(freeing: Freeing) -> Self {
-        Self { is_stock: false, limit: 64 * GIB, freeing, objects: 25_000, garbage_limit: None }
+        Self { is_stock: false, has_run_out: false, limit: 64 * GIB, freeing, objects: 25_000, garbage_limit: None }
     }
 
     pub fn stock(freeing: Freeing) -> Self {
@@ -47,6 +49,9 @@ impl Setup {
     /// Gives nothing if the program runs out of memory.
     pub fn run(self, program: &Program) -> Option<Outcome> {
         let mut process = Process::new(self);
+        if self.has_run_out {
+            assert!(process.take(self.limit + MIB, 0).is_none());
+        }
         program.events.iter().try_for_each(|&event| process.play(event))?;
         assert_eq!(process.pool.check(), Ok(()));
         Some(Outcome { minors: process.heap.minors, majors: process.heap.majors, ..process.outcome })

@@ -26,6 +26,16 @@ pub fn least_limit(setup: Setup, program: &Program) -> u64 {
     (program.peak..).step_by(8 * MIB as usize).find(|&limit| setup.under(limit).run(program).is_some()).unwrap()
 }
 
+/// Finds the largest batch of which two steps fit in 1 GiB. Then trains at a part of that, with a short last batch in
+/// each epoch.
+pub fn train_near_the_largest_batch(setup: Setup, seed: u64, percent: u64) -> Option<Outcome> {
+    let (setup, sizes) = (setup.under(1024 * MIB), (1..1 << 17).collect::<Vec<u64>>());
+    let largest = sizes.partition_point(|&batch| setup.run(&Program::epochs(seed, [batch; 2])).is_some()) as u64;
+    let batch = largest * percent / 100;
+    let epoch = [batch, batch, batch, batch, batch * fastrand::Rng::with_seed(seed).u64(3..97) / 100];
+    setup.run(&Program::epochs(seed, epoch.repeat(8)))
+}
+
 /// A trace from beside the repository, if it is there.
 pub fn recorded(name: &str, passes: usize) -> Option<Program> {
     let path = format!("{}/../../../shared/traces/{name}.csv", env!("CARGO_MANIFEST_DIR"));

@@ -15,9 +15,9 @@ pub struct BriefLock(AtomicBool);
 impl BriefLock {
     #[cold]
     fn wait(&self) {
-        let take = || (!self.0.load(Relaxed) && self.try_lock()).then_some(());
-        if !(0..SPINS).any(|_| take().ok_or_else(std::hint::spin_loop).is_ok()) {
-            super::poll(take);
+        let mut spins = 0..SPINS;
+        while self.0.load(Relaxed) || !self.try_lock() {
+            if spins.next().is_some() { std::hint::spin_loop() } else { std::thread::yield_now() }
         }
     }
 }
