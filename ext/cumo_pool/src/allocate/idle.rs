@@ -3,12 +3,12 @@
 //! A sweep ages the empty segments. The thread then polls until the card has caught up, and frees the idle ones one at
 //! a time.
 //!
-//! It also ticks the gauge, because the pacer looks for dead data by the clock and the warm path reads none.
+//! It also has Ruby look for dead data now and then.
 
+use crate::gc::dead_data;
 use crate::ruby::process;
 use cumo_pool_core::base::fork::PerProcess;
 use cumo_pool_core::base::sync::Mutex;
-use cumo_pool_core::pacer::MAJOR_INTERVAL;
 use cumo_pool_core::pool::{IDLE_CHECKS, IDLE_KEPT, Progress};
 use cumo_pool_core::runtime::Runtime;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -40,13 +40,13 @@ impl Sweeper {
     fn run(&self, runtime: &Runtime, interval: Duration) -> Option<()> {
         let mut ticked = Instant::now();
         let mut rest = |mut left: Duration| {
-            let period = MAJOR_INTERVAL / IDLE_CHECKS;
+            let period = dead_data::INTERVAL;
             while !left.is_zero() {
                 let nap = left.min(period.saturating_sub(ticked.elapsed()));
                 sleep(nap);
                 left -= nap;
                 if ticked.elapsed() >= period {
-                    runtime.gauge.tick();
+                    self.step(|| dead_data::ask(runtime));
                     ticked = Instant::now();
                 }
             }
@@ -91,12 +91,6 @@ pub fn watch(runtime: &'static Runtime) {
         _ = std::thread::Builder::new().name("cumo_pool idle".into()).spawn(run);
         libc::pthread_sigmask(libc::SIG_SETMASK, &usual, std::ptr::null_mut());
     }
-}
-
-/// Runs `work` while the thread makes no driver call.
-pub fn paused<T>(work: impl FnOnce() -> T) -> T {
-    let _no_step = SWEEPER.get_or_init(Sweeper::default).stepping.lock();
-    work()
 }
 
 extern "C" fn stop() {

@@ -7,7 +7,8 @@ use crate::ruby::{argument, gvl, hash};
 use cumo_pool_core::base::{Error as CoreError, Limits};
 use cumo_pool_core::source::Backend;
 use magnus::prelude::*;
-use magnus::{Error, RHash, RModule, Ruby, Value, function};
+use magnus::{Error, RHash, RModule, Ruby, Value};
+use crate::ruby::{function};
 
 fn limit(ruby: &Ruby) -> Result<u64, Error> {
     let measured = || runtime()?.defaults.current()?.source().current_limit();
