@@ -12,7 +12,7 @@ module Ordering
     wait_orders_a_stream_after_the_record
     wait_orders_the_host_after_the_record
     a_record_on_another_stream_keeps_a_block_from_reuse
-    short_lived_streams_leave_no_memory_behind
+    short_lived_streams_hand_their_memory_on
     a_block_outlives_its_stream
     a_pool_at_its_limit_takes_idle_blocks_from_another_stream
     a_retry_leaves_no_error_for_the_next_kernel
@@ -90,21 +90,20 @@ module Ordering
     while_producing(home, producer) { assert_equal "p", driver.read(_1.wait.address, SIZE, stream: home).squeeze }
   end
 
-  def short_lived_streams_leave_no_memory_behind(*)
+  def short_lived_streams_hand_their_memory_on(*)
     50.times do
       stream = CumoPool::Stream.new
       @pool.allocate(64 * MIB, stream:).free
       stream.close
     end
-    assert_equal [0, 64 * MIB], @pool.stats.values_at(:reserved_bytes, :peak_reserved_bytes)
+    assert_equal [2, 64 * MIB], @pool.stats.values_at(:driver_allocations, :peak_reserved_bytes)
     50.times do
       stream = driver.create_stream
       @pool.allocate(64 * MIB, stream:).free
       driver.destroy_stream(stream)
     end
-    # Nothing says when a foreign stream dies. Unless its handle comes back, the bound is the pool's
-    # usual one: twice the peak use plus 64 MiB.
-    assert_operator @pool.stats[:peak_reserved_bytes], :<=, (driver.fake? ? 64 : 192) * MIB
+    # Nothing says when a foreign stream dies, and a card may not have passed the mark when the next one asks.
+    assert_operator @pool.stats[:peak_reserved_bytes], :<=, (driver.fake? ? 1 : 6) * 64 * MIB
   end
 
   def a_block_outlives_its_stream(*)
@@ -122,14 +121,14 @@ module Ordering
     [successor, output].each(&:free)
   end
 
-  def a_pool_at_its_limit_takes_idle_blocks_from_another_stream(first, second)
+  def a_pool_at_its_limit_takes_idle_blocks_from_another_stream(stream, *)
     pool = CumoPool::Pool.new(kind: :device, limit: 2 * MIB)
     # Blocks of this size share one segment, which `output` keeps from going back to the driver.
     size = MIB - KIB
-    input, output = %w[o -].map { filled(_1, first, size:, pool:) }
-    driver.slow_copy(output.address, address = input.address, SIZE, stream: first)
+    input, output = %w[o -].map { filled(_1, nil, size:, pool:) }
+    driver.slow_copy(output.address, address = input.address, SIZE)
     input.free
-    taken = filled("n", second, size:, pool:)
+    taken = filled("n", stream, size:, pool:)
     assert_equal [address, 1, "o"], [taken.address, pool.stats[:driver_allocations], output.read(0, SIZE).squeeze]
     [taken, output].each(&:free)
     pool.close

@@ -107,6 +107,8 @@ class DeviceLimitTest < CumoPoolTest
 
   def test_a_bad_limit_for_one_device_is_named_and_changes_nothing
     limited(<<~RUBY)
+      assert_match(/device must be under 64/, assert_raises(ArgumentError) { CumoPool.set_limit(1, device: 64) }.message)
+      take(1)
       { ["1,5GiB", 0] => /decimal point/, [1.5, 0] => /limit must be/, [MIB, 2] => /device 2 does not exist/,
         [MIB, -1] => /device must not be negative/, [MIB, nil] => /device must be an Integer/ }.each do |(size, device), why|
         assert_match why, assert_raises(ArgumentError, TypeError) { CumoPool.set_limit(size, device:) }.message

@@ -53,6 +53,19 @@ class MemoryHeldTest < CumoPoolTest
     end
   end
 
+  [[256, 2], [512, 1], [64, 1]].each do |large, small|
+    define_method("test_on_a_large_card_survivors_of_#{small}_mib_do_not_pin_segments_of_#{large}") do
+      in_child(<<~RUBY, env: { FAKE_CUDA_CAPACITY_MIB: 80 << 10 })
+        count = 3072 / #{large}
+        Array.new(count) { CumoPool.allocate(#{large} * MIB) }.each(&:free)
+        large, kept = Array.new(count) { [#{large - small}, #{small}].map { CumoPool.allocate(_1 * MIB) } }.transpose
+        large.each(&:free)
+        CumoPool.trim
+        assert_operator driver.held_bytes, :<=, (9 * kept.sum(&:size)) + (3072 * MIB / 3)
+      RUBY
+    end
+  end
+
   def test_the_garbage_limit_caps_what_builds_up
     code = "2000.times { cumo_array(MIB) }; [CumoPool.garbage_limit, driver.peak_bytes <= 32 * MIB]"
     assert_equal [nil, false], in_child(code, cumo: true)
@@ -99,10 +112,9 @@ class MemoryHeldTest < CumoPoolTest
     RUBY
   end
 
-  def test_the_idle_time_takes_the_words_for_on
-    threads = "Dir['/proc/self/task/*/comm'].count { File.read(_1).start_with?('cumo_pool') }"
-    %w[on TRUE yes].each do |word|
-      assert in_child("#{JOB}job; eventually { #{threads} == 1 }", env: { CUMO_MEMORY_POOL_IDLE: word })
+  def test_the_idle_time_takes_the_words_for_on_and_off
+    { "on" => 10, "TRUE" => 10, "yes" => 10, "Off" => nil, "2.5" => 2.5 }.each do |word, seconds|
+      assert_equal [seconds], in_child("[CumoPool.const_get(:Native).idle_seconds]", env: { CUMO_MEMORY_POOL_IDLE: word })
     end
   end
 
@@ -135,11 +147,12 @@ class MemoryHeldTest < CumoPoolTest
   end
 
   def test_the_idle_thread_starts_only_where_it_has_work
-    threads = "Dir['/proc/self/task/*/comm'].count { File.read(_1).start_with?('cumo_pool') }"
-    assert_equal 0, in_child("CumoPool.allocate(MIB); sleep 0.1; #{threads}")
+    # A new thread is listed at once, but names itself a little later.
+    started = "def started = Dir.children('/proc/self/task').then { yield and Dir.children('/proc/self/task') - _1 }.size; "
     unwanted = { CUMO_MEMORY_POOL_IDLE: "off", CUMO_MEMORY_POOL_GC: "off" }
-    assert_equal 0, in_child("#{JOB}job; sleep 0.1; #{threads}", env: unwanted)
-    assert in_child("#{JOB}job; eventually { #{threads} == 1 }")
+    assert_equal 0, in_child("#{started}started { CumoPool.allocate(256 * MIB) }")
+    assert_equal 1, in_child("#{started}started { CumoPool.allocate(257 * MIB) }")
+    assert_equal 0, in_child("#{started}started { CumoPool.allocate(GIB) }", env: unwanted)
   end
 
   def test_returning_idle_memory_behind_a_long_kernel_stalls_no_allocation
@@ -151,7 +164,7 @@ class MemoryHeldTest < CumoPoolTest
         assert(eventually { driver.calls(:cuEventQuery).positive? })
         [KIB, 64 * KIB, MIB].each { CumoPool.allocate(_1).free }
       end
-      assert(eventually { driver.held_bytes <= 257 * MIB })
+      assert(eventually { driver.held_bytes <= (256 * MIB) + KIB }) # The kernel's own KiB is not the pool's.
     RUBY
   end
 

@@ -59,6 +59,21 @@ class MemoryPoolTest < CumoPoolTest
     RUBY
   end
 
+  def test_after_free_all_blocks_total_bytes_counts_a_temporary_that_goes_between_live_blocks
+    in_child(<<~RUBY)
+      kept = [512, 256 * KIB].product([*0..5]).map { |bytes, _| CumoPool.allocate(bytes) }
+      kept.each_slice(2) { _1.first.free }
+      [512, 256 * KIB, 4 * KIB].each do |bytes|
+        memory_pool.free_all_blocks
+        before = counters
+        assert_equal [before[:used_bytes], 0, 0], before.values_at(:total_bytes, :free_bytes, :n_free_blocks)
+        3.times { CumoPool.allocate(bytes).free }
+        assert_equal before[:total_bytes] + bytes, memory_pool.total_bytes
+      end
+      check_invariants
+    RUBY
+  end
+
   def test_the_closest_cached_block_is_used_first
     in_child(<<~RUBY)
       large, _fence, close, _second_fence = [64, 1, 9, 1].map { CumoPool.allocate(_1 * KIB) }

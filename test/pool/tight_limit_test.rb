@@ -75,11 +75,38 @@ class TightLimitTest < CumoPoolTest
 
   def test_a_program_that_lives_in_holes_does_not_collect_for_each_block
     limited(<<~RUBY, "64MiB")
-      blocks, = fill(MIB)
+      blocks, = fill(MIB / 2)
       blocks.each_slice(2) { _1.first.free }
       collections = GC.count
-      200.times { take((_1 + 1) * KIB).free }
-      assert_operator GC.count - collections, :<=, 4
+      kept = Array.new(200) { take(8) }
+      assert_includes 1..4, GC.count - collections
+    RUBY
+  end
+
+  def test_one_pools_need_to_scavenge_is_its_own_and_ends_with_trim
+    limited(<<~RUBY)
+      GC.disable
+      full = -> { CumoPool::Pool.new(kind: :device, limit: 64 * MIB).then { |it| [it, Array.new(128) { it.allocate(MIB / 2) }] } }
+      (first, kept), (second, also_kept) = full.call, full.call
+      [kept, also_kept].each { |blocks| blocks.each_slice(2) { _1.first.free } }
+      collects = ->(pool) { GC.count.then { |before| pool.allocate(8).free || GC.count > before } }
+      tries = [first, first, second].map(&collects)
+      CumoPool.trim
+      assert_equal [true, false, true, true], [*tries, collects.call(first)]
+    RUBY
+  end
+
+  def test_after_a_search_training_with_a_short_last_batch_fits_at_95_percent_without_trim
+    limited(<<~RUBY, cumo: true)
+      weights = [16, 4, 1].map { take(_1 * MIB) }
+      step = lambda do |batch|
+        tape = [64, 16, 32, 4].map { take(_1 * KIB * batch) }
+        weights.map! { |old| take(old.size).tap { tape.pop } }
+      end
+      largest = (1..20_000).bsearch { |batch| !CumoPool.fits? { 2.times { step.call(batch + 1) } } }
+      batch = largest * 95 / 100
+      [37, 3, 81, 50, 93, 12].each { |last| [100, 100, 100, last].each { step.call(batch * _1 / 100) } }
+      assert_operator largest * 116 * KIB, :>, 0.9 * GIB
     RUBY
   end
 

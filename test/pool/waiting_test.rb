@@ -31,7 +31,7 @@ class WaitingTest < CumoPoolTest
       kept = Array.new(3) { pool.allocate(MIB) }
       other = CumoPool::Stream.new
       behind_a_kernel(-> { pool.allocate(4 * MIB, stream: other) }) { kept.pop.free }.free
-      assert_equal MIB, behind_a_kernel(-> { pool.allocate(MIB) }) { kept.pop.free }.size
+      assert_equal 4 * MIB, behind_a_kernel(-> { pool.allocate(4 * MIB) }) { kept.pop.free }.size
     RUBY
   end
 

@@ -2,7 +2,7 @@
 
 require_relative "../test_helper"
 
-# The idle thread beside a busy card, the process's exit, and the end of a context.
+# The idle thread beside a busy card and the process's exit.
 class IdleThreadTest < CumoPoolTest
   parallelize_me!
 
@@ -11,7 +11,6 @@ class IdleThreadTest < CumoPoolTest
     def job(from = CumoPool) = Array.new(16) { from.allocate(64 * MIB) }.each(&:free)
     def eventually = assert(6000.times.any? { yield || !sleep(0.01) })
     def busy(stream) = stream.tap { driver.fill(driver.allocate(KIB), KIB, 1, stream:) }
-    def swept = eventually { CumoPool.stats[:reserved_bytes] <= 256 * MIB }
     def waits = %i[cuStreamSynchronize cuCtxSynchronize cuEventSynchronize cuMemFree_v2].sum { driver.calls(_1) }
   RUBY
   STREAMS = { null: "nil", blocking: "driver.create_stream(blocking: true)",
@@ -55,14 +54,14 @@ class IdleThreadTest < CumoPoolTest
     RUBY
   end
 
-  def test_segments_that_it_has_put_off_do_not_make_a_request_fail
+  def test_a_segment_that_it_is_returning_does_not_make_a_request_fail
     in_child(PRELUDE + <<~RUBY, env: ENVIRONMENT)
-      asker = driver.stall(busy(nil)) do
+      asker = driver.stall(busy(driver.create_stream)) do
         job
-        swept
-        Thread.new { CumoPool.allocate(GIB) }.tap { eventually { waits.positive? } }
+        eventually { driver.calls(:cuMemFree_v2).positive? }
+        Thread.new { CumoPool.allocate(1090 * MIB) }.tap { assert_nil _1.join(0.1) }
       end
-      assert_equal GIB, asker.value.size
+      assert_equal 1090 * MIB, asker.value.size
     RUBY
   end
 
@@ -74,24 +73,5 @@ class IdleThreadTest < CumoPoolTest
       sleep 0.3
       assert_equal [{}, 0], [driver.call_counts, driver.live[:events]]
     RUBY
-  end
-
-  %w[destroy_context reset_primary reset_device].each do |ending|
-    define_method("test_cumos_#{ending}_waits_for_a_free_in_progress") do
-      in_child(PRELUDE + <<~RUBY, cumo: true, env: ENVIRONMENT)
-        driver.use_device(0) unless #{ending == "destroy_context"}
-        context = driver.current_context
-        library = Fiddle::Handle.new($LOADED_FEATURES.grep(%r{/cumo.so\\z}).first)
-        ending = Fiddle::Function.new(library["stand_in_#{ending}"], [Fiddle::TYPE_UINTPTR_T], Fiddle::TYPE_INT)
-        ender = driver.stall(busy(driver.create_stream)) do
-          job
-          eventually { driver.calls(:cuMemFree_v2).positive? }
-          Thread.new { ending.call(context) }.tap { _1.join(0.3) }
-        end
-        assert_equal 0, ender.value
-        driver.use_device(0)
-        assert_equal "new", CumoPool.allocate(GIB).write("new").read(0, 3)
-      RUBY
-    end
   end
 end

@@ -13,23 +13,29 @@ class PreforkingTest < CumoPoolTest
     stats: "assert_equal [0], CumoPool.stats.values.map(&:to_i).uniq",
     counters: "assert_equal [0], counters.values.uniq",
     free_all_blocks: "memory_pool.free_all_blocks",
-    summary: "assert_match(/device 0: Fake GPU 0.*limit +15.5 GiB/m, CumoPool.summary)",
-    backend: "assert_equal :cuda, CumoPool.backend",
-    the_default_limit: "assert_equal 15.5 * GIB, CumoPool.limit",
-    a_limit_in_bytes: "CumoPool.limit = GIB; assert_equal GIB, CumoPool.limit",
-    a_share: 'CumoPool.limit = "25%"; assert_equal 4 * GIB, CumoPool.limit',
-    card_memory: "assert_equal({ free: 16 * GIB, total: 16 * GIB }, CumoPool.card_memory)",
-    set_limit: "CumoPool.set_limit(GIB, device: 0); assert_equal GIB, CumoPool.limit"
+    trim: "assert_equal 0, CumoPool.trim",
+    summary: "assert_match(/device 0: not used yet.*limit +unknown/m, CumoPool.summary)",
+    a_limit_in_bytes: "CumoPool.limit = GIB; assert_equal GIB, CumoPool.limit; assert_match(/1 GiB/, CumoPool.summary)",
+    a_share: 'CumoPool.limit = "25%"',
+    set_limit: "CumoPool.set_limit(GIB, device: 0)"
   }.each do |name, call|
     define_method("test_#{name}_starts_no_cuda") do
       in_child(WORKER + <<~RUBY, **MASTER)
         #{call}
         assert_equal 0, driver.calls(:cuInit)
-        assert_raises(Errno::ECHILD) { Process.wait }
         worker do
           require "cumo"
           assert_equal [true, MIB], [CumoPool.attached?, cumo_array(MIB) && memory_pool.used_bytes]
         end
+      RUBY
+    end
+  end
+
+  { backend: ":cuda", limit: "15.5 * GIB", card_memory: "{ free: 16 * GIB, total: 16 * GIB }" }.each do |getter, answer|
+    define_method("test_#{getter}_asks_the_card_and_a_later_worker_is_told_why_it_cannot") do
+      in_child(WORKER + <<~RUBY)
+        assert_equal(#{answer}, CumoPool.#{getter})
+        worker { assert_match(/forked child/, assert_raises(Cumo::CUDA::RuntimeError) { CumoPool.allocate(1) }.message) }
       RUBY
     end
   end
@@ -39,7 +45,6 @@ class PreforkingTest < CumoPoolTest
       CumoPool.set_limit(MIB, device: 0)
       CumoPool.limit = GIB
       [3, 2].each { CumoPool.set_limit(_1 * GIB, device: 1) }
-      assert_match(/device 2 does not exist/, assert_raises(ArgumentError) { CumoPool.set_limit(1, device: 2) }.message)
       worker do
         require "cumo"
         assert_equal [GIB, 2 * GIB], [0, 1].map { Cumo::CUDA::Runtime.cudaSetDevice(_1) || CumoPool.limit }

@@ -99,7 +99,7 @@ class ProcessTest < CumoPoolTest
   { "the end of the script" => "", "exit" => "exit",
     "a signal" => "Process.kill(:TERM, $$); sleep" }.each do |how, last|
     define_method("test_leaving_by_#{how.tr(" ", "_")}_is_silent_with_live_blocks_and_running_threads") do
-      result = run_ruby(<<~RUBY, cumo: { streams: true }, features: %W[cumo cumo_pool #{__dir__}/program.rb])
+      result = run_ruby(<<~RUBY, cumo: { flavour: :newest }, features: %W[cumo cumo_pool #{__dir__}/program.rb])
         $programs = Array.new(3) { Robustness::Program.new(_1, calm: 100) }
         $programs.each { |program| Thread.new { program.run(1 << 30) }.abort_on_exception = true }
         sleep 0.01 until $programs.all? { _1.operations > 500 }

@@ -3,7 +3,7 @@
 use super::allocator::RubyAllocator;
 use crate::ruby::error::OrRaise;
 use crate::ruby::{argument, process};
-use cumo_pool_core::allocator::{Cache, Direct, Meter, Router, Shared};
+use cumo_pool_core::allocator::{Cache, Direct, Meter, Router};
 use cumo_pool_core::base::{Error as CoreError, Result as CoreResult};
 use magnus::prelude::*;
 use magnus::{Error, RArray, RModule, Ruby, Value};
@@ -17,7 +17,7 @@ fn direct(ruby: &Ruby, kind: Value, device: Value) -> Result<RubyAllocator, Erro
 }
 
 fn registered(ruby: &Ruby, cache: CoreResult<Cache>) -> Result<RubyAllocator, Error> {
-    let cache: Shared = Arc::new(cache.or_raise(ruby)?);
+    let cache = Arc::new(cache.or_raise(ruby)?);
     process::runtime().or_raise(ruby)?.caches.register(&cache);
     Ok(RubyAllocator::new(cache))
 }

@@ -5,7 +5,7 @@
 use super::live_blocks::{Guarded, LiveBlocks};
 use super::shelf::Shelf;
 use super::{Allocator, Block, Effort, Request, Shared, outside, size_range};
-use crate::base::{Error, Kind, Owner, Queue, Result, StreamHandle, size};
+use crate::base::{Error, Owner, Queue, Result, StreamHandle, size};
 use std::ops::RangeInclusive;
 
 /// A block outlives its owners here, so the upstream knows every one by this owner.
@@ -95,6 +95,12 @@ impl Cache {
     fn give_back(&self, blocks: Vec<Block>) -> Result<()> {
         blocks.iter().map(|block| self.upstream.free(block.address, HOLDER).map(drop)).fold(Ok(()), Result::and)
     }
+
+    /// Gives back its idle blocks, and leaves the upstream's own cache as it is.
+    pub fn release_to_upstream(&self, stream: Option<StreamHandle>) -> Result<()> {
+        let blocks = self.state.lock()?.idle.take_all(|block| block.queue.stream.is_selected_by(stream));
+        self.give_back(blocks)
+    }
 }
 
 impl Allocator for Cache {
@@ -137,8 +143,8 @@ impl Allocator for Cache {
         self.state.lock().is_ok_and(|state| state.live.note(address).is_some())
     }
 
-    fn gives(&self, kind: Kind) -> bool {
-        self.upstream.gives(kind)
+    fn upstreams(&self) -> &[Shared] {
+        std::slice::from_ref(&self.upstream)
     }
 
     fn accepts(&self, size: u64) -> bool {
@@ -171,11 +177,6 @@ impl Allocator for Cache {
     fn free_all_blocks(&self, stream: Option<StreamHandle>) -> Result<()> {
         self.state.check_process()?;
         self.release_to_upstream(stream).and(self.upstream.free_all_blocks(stream))
-    }
-
-    fn release_to_upstream(&self, stream: Option<StreamHandle>) -> Result<()> {
-        let blocks = self.state.lock()?.idle.take_all(|block| block.queue.stream.is_selected_by(stream));
-        self.give_back(blocks)
     }
 
     fn check(&self) -> Result<(), String> {

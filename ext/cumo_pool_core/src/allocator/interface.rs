@@ -1,5 +1,6 @@
 //! What every allocator takes and gives.
 
+use super::Shared;
 use crate::base::{Error, Kind, Owner, Queue, Result, StreamHandle};
 
 /// How far an allocator may go for a request. Where that is not enough, it fails with [`Error::NeedsMoreEffort`].
@@ -9,7 +10,7 @@ pub enum Effort {
     Cached,
     /// New memory from the source too.
     Grow,
-    /// Also give up as much of its cache as makes room, and take holes from other streams.
+    /// Also wait for the card, give up as much of its cache as makes room, and take holes from other streams.
     Reclaim,
     /// Also put the block in any hole, whatever it may pin there.
     Scavenge,
@@ -65,7 +66,7 @@ pub struct Block {
     pub queue: Queue,
 }
 
-/// Anything that hands out blocks and takes them back, from any thread.
+/// Anything that hands out blocks and takes them back, from any thread. The defaults ask its upstreams.
 pub trait Allocator: Send + Sync {
     /// A request of zero bytes gives a null block, which needs no free.
     fn allocate(&self, request: Request) -> Result<Block>;
@@ -77,36 +78,38 @@ pub trait Allocator: Send + Sync {
     /// Whether `address` starts a live block of this allocator.
     fn owns(&self, address: u64) -> bool;
 
+    /// The allocators that its blocks come from.
+    fn upstreams(&self) -> &[Shared] {
+        &[]
+    }
+
     /// Whether any of its blocks can be of this kind.
-    fn gives(&self, kind: Kind) -> bool;
+    fn gives(&self, kind: Kind) -> bool {
+        self.upstreams().iter().any(|upstream| upstream.gives(kind))
+    }
 
     /// Whether it serves requests of this size, memory allowing. All serve zero.
-    fn accepts(&self, _size: u64) -> bool {
-        true
+    fn accepts(&self, size: u64) -> bool {
+        self.upstreams().is_empty() || self.upstreams().iter().any(|upstream| upstream.accepts(size))
     }
 
     /// Offers `found` each queue that a block for `request` could be on, until it says yes.
     /// A cache may reuse only blocks of those queues.
-    fn find_queue(&self, request: &Request, found: &mut dyn FnMut(&Queue) -> bool) -> bool;
+    fn find_queue(&self, request: &Request, found: &mut dyn FnMut(&Queue) -> bool) -> bool {
+        self.upstreams().iter().any(|upstream| upstream.find_queue(request, found))
+    }
 
     /// Whether freeing this block now is likely to wait for the card.
-    fn free_would_wait(&self, _address: u64) -> bool {
-        false
+    fn free_would_wait(&self, address: u64) -> bool {
+        self.upstreams().iter().any(|upstream| upstream.free_would_wait(address))
     }
 
     /// Changes a block's size without moving it, and returns the new size.
-    fn resize_in_place(&self, _address: u64, _size: u64) -> Option<u64> {
-        None
-    }
+    fn resize_in_place(&self, address: u64, size: u64) -> Option<u64>;
 
-    /// Gives back what is cached, for one stream handle or for all. The handle may be dead.
-    fn free_all_blocks(&self, _stream: Option<StreamHandle>) -> Result<()> {
-        Ok(())
-    }
-
-    /// Gives back the cached blocks that another allocator counts as live, and no more.
-    fn release_to_upstream(&self, _stream: Option<StreamHandle>) -> Result<()> {
-        Ok(())
+    /// Gives back what it and its upstreams cache, for one stream handle or for all. The handle may be dead.
+    fn free_all_blocks(&self, stream: Option<StreamHandle>) -> Result<()> {
+        self.upstreams().iter().map(|upstream| upstream.free_all_blocks(stream)).fold(Ok(()), Result::and)
     }
 
     /// Verifies the bookkeeping, in time linear in the blocks.

@@ -2,7 +2,7 @@
 
 use super::live_blocks::{Guarded, LiveBlocks};
 use super::{Allocator, Block, Request, Shared};
-use crate::base::{Error, Kind, Owner, Queue, Result, StreamHandle};
+use crate::base::{Error, Owner, Result};
 use std::time::{Duration, Instant};
 
 /// Bytes are those of blocks, and `used_bytes == allocated_bytes - freed_bytes`. A null
@@ -87,16 +87,8 @@ impl Allocator for Meter {
         self.state.lock().is_ok_and(|state| state.sizes.note(address).is_some())
     }
 
-    fn gives(&self, kind: Kind) -> bool {
-        self.upstream.gives(kind)
-    }
-
-    fn accepts(&self, size: u64) -> bool {
-        self.upstream.accepts(size)
-    }
-
-    fn find_queue(&self, request: &Request, found: &mut dyn FnMut(&Queue) -> bool) -> bool {
-        self.upstream.find_queue(request, found)
+    fn upstreams(&self) -> &[Shared] {
+        std::slice::from_ref(&self.upstream)
     }
 
     fn resize_in_place(&self, address: u64, size: u64) -> Option<u64> {
@@ -105,13 +97,5 @@ impl Allocator for Meter {
         let before = std::mem::replace(state.sizes.note_mut(address)?, after);
         state.usage.change(before, after);
         Some(after)
-    }
-
-    fn free_would_wait(&self, address: u64) -> bool {
-        self.upstream.free_would_wait(address)
-    }
-
-    fn free_all_blocks(&self, stream: Option<StreamHandle>) -> Result<()> {
-        self.upstream.free_all_blocks(stream)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::live_blocks::{Guarded, LiveBlocks};
 use super::{Allocator, Block, Request, Shared, outside, size_range};
-use crate::base::{Error, Kind, Owner, Queue, Result, StreamHandle};
+use crate::base::{Error, Owner, Queue, Result};
 use std::ops::RangeInclusive;
 
 /// Each bucket is an allocator of its own. More than this means a step in the wrong unit.
@@ -19,14 +19,12 @@ enum Rule {
 pub struct Router {
     rule: Rule,
     children: Vec<Shared>,
-    kinds: Vec<Kind>,
     givers: Guarded<LiveBlocks<usize>>,
 }
 
 impl Router {
     fn new(rule: Rule, children: Vec<Shared>) -> Self {
-        let kinds = Kind::ALL.into_iter().filter(|&kind| children.iter().any(|child| child.gives(kind))).collect();
-        Self { rule, children, kinds, givers: Guarded::new() }
+        Self { rule, children, givers: Guarded::new() }
     }
 
     /// The sizes of each bucket from `min` to `max`. The last one may be narrower than `step`.
@@ -112,8 +110,8 @@ impl Allocator for Router {
         self.giver(address).is_some()
     }
 
-    fn gives(&self, kind: Kind) -> bool {
-        self.kinds.contains(&kind)
+    fn upstreams(&self) -> &[Shared] {
+        &self.children
     }
 
     fn accepts(&self, size: u64) -> bool {
@@ -135,10 +133,5 @@ impl Allocator for Router {
 
     fn free_would_wait(&self, address: u64) -> bool {
         self.giver(address).is_some_and(|giver| self.children[giver].free_would_wait(address))
-    }
-
-    fn free_all_blocks(&self, stream: Option<StreamHandle>) -> Result<()> {
-        self.givers.check_process()?;
-        self.children.iter().map(|child| child.free_all_blocks(stream)).fold(Ok(()), Result::and)
     }
 }

@@ -109,6 +109,11 @@ impl Arena {
         &self.counters
     }
 
+    /// Whether it has segments, and no live block.
+    pub fn is_unused(&self) -> bool {
+        self.counters.used == 0 && self.counters.reserved > 0
+    }
+
     pub fn live_blocks(&self) -> u64 {
         (self.table.len() - self.recent.len() - self.loans.held.len()) as u64
     }

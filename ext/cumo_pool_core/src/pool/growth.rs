@@ -23,7 +23,9 @@ pub struct Growth {
     pub has_ended: bool,
     /// A new stream has come after one that ended.
     pub has_successors: bool,
+    /// The highest id of a stream, and how often it has risen.
     pub newest_stream: u64,
+    pub streams: u64,
     /// By lane, a mark and the arena's stamp when it was made.
     pub marks: FxHashMap<usize, (Mark, u64)>,
     /// What the release of idle segments waits for.
@@ -188,10 +190,6 @@ impl Pool {
 
     /// The bytes of empty segments that should not stay beside a new one of this size.
     fn surplus(&self, growth: &mut Growth, need: &Need, lane: usize, segment: u64) -> u64 {
-        if policy::is_shared(segment) {
-            // A stream's first segments are too small to be worth a release.
-            return 0;
-        }
         // Any small block can use any of the lane's shared segments, so those never pile up, and are kept.
         let empties = (need.class == Class::Large).then(|| self.lanes[lane].state.lock().arena.empty_segments());
         let kept = empties.iter().flatten().filter(|(spec, _)| spec.class != Class::Large).map(|(it, _)| it.size).sum();

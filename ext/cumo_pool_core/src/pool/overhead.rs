@@ -15,6 +15,9 @@ const SLACK: u64 = 64 * MIB;
 /// A segment that is wanted again only after more releases than this was not worth keeping.
 const REMEMBERED_RELEASES: usize = 256;
 
+/// A segment of a new size lowers the cap again by this part of itself, as the program has moved on.
+const FORGETTING_DIVISOR: u64 = 16;
+
 /// It keeps its own peak, so that statistics steer nothing.
 #[derive(Default)]
 pub struct OverheadCap {
@@ -33,6 +36,8 @@ impl OverheadCap {
         if let Some(index) = self.released.iter().position(would_have_served) {
             self.released.remove(index);
             self.bought_back = (self.bought_back + segment).min(self.peak.saturating_mul(lanes));
+        } else {
+            self.bought_back = self.bought_back.saturating_sub(segment / FORGETTING_DIVISOR);
         }
         (reserved + segment).saturating_sub(close_fit(self.peak) + SLACK + self.bought_back)
     }

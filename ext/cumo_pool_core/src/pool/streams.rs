@@ -5,13 +5,13 @@
 //! by then, so each waits for a later mark when it is freed. A hole that is lent to another stream does the same.
 
 use super::growth::Growth;
-use super::{Lane, Pool};
+use super::{Lane, LaneState, Pool};
 use crate::arena::Leeway;
 use crate::base::{Context, Error, Queue, Result, StreamHandle};
 use crate::driver::Reach;
 
-/// With this many lanes, a new stream takes over that of an idle one before it opens another.
-const FEW_LANES: usize = 4;
+/// After this many streams, a new one takes over the lane of an unused one before it opens another.
+const FEW_STREAMS: u64 = 4;
 
 impl Pool {
     /// For a stream that has ended, or is about to. It may go on after all, and then gets its lane back. Its empty
@@ -105,31 +105,41 @@ impl Pool {
             return index;
         }
         growth.has_successors |= growth.has_ended;
-        // Streams that take turns would take each other's lanes for ever, so only one never seen before may.
+        // Streams that take turns would end each other's lanes for ever, so only one never seen before may.
         let is_new = queue.id > growth.newest_stream;
-        growth.newest_stream = growth.newest_stream.max(queue.id);
-        let take = |wanted: &dyn Fn(&super::LaneState) -> bool, lane: &Lane| {
-            let mut state = Some(lane.state.lock()).filter(|state| wanted(state))?;
-            state.ended = None;
-            state.arena.set_leeway(Leeway::default());
-            Some(std::mem::replace(&mut state.queue, *queue))
-        };
-        let find =
-            |taken: &dyn Fn(&Lane) -> Option<Queue>| self.lanes.iter().find_map(|(at, it)| Some((at, taken(it)?)));
-        let is_near = |state: &super::LaneState| state.queue.context == queue.context;
-        let take_idle = |lane: &Lane| {
-            let state = Some(lane.state.lock()).filter(|it| is_near(it) && it.arena.counters().used == 0)?;
-            let (old, seen) = (state.queue, state.arena.counters().allocations);
-            drop(state);
-            (!old.stream.is_null() && self.source.is_idle(&old))
-                .then(|| take(&|state| state.arena.counters().allocations == seen, lane))?
-        };
-        let taken = find(&|lane| take(&|state| is_near(state) && state.is_spare(), lane))
-            .or_else(|| find(&|lane| take(&|state| state.arena.counters().reserved == 0, lane)))
-            .or_else(|| (is_new && self.lanes.count() >= FEW_LANES).then(|| find(&take_idle))?);
-        let mut lanes = self.directory.lanes.lock();
-        let index = taken.inspect(|(_, old)| _ = lanes.remove(old)).map(|(index, _)| index);
-        *lanes.entry(*queue).or_insert_with(|| index.unwrap_or_else(|| self.lanes.push(Lane::new(*queue))))
+        (growth.newest_stream, growth.streams) =
+            (growth.newest_stream.max(queue.id), growth.streams + u64::from(is_new));
+        let is_spare = |state: &LaneState| state.queue.context == queue.context && state.is_spare();
+        if is_new && growth.streams > FEW_STREAMS && !self.states().any(|state| is_spare(&state)) {
+            self.all_lanes().find_map(|lane| self.end_if_unused(lane, &queue.context));
+            self.settle(growth);
+        }
+        let taken =
+            self.take_lane(queue, is_spare).or_else(|| self.take_lane(queue, |it| it.arena.counters().reserved == 0));
+        let index = taken.unwrap_or_else(|| self.lanes.push(Lane::new(*queue)));
+        self.directory.lanes.lock().insert(*queue, index);
+        index
+    }
+
+    fn take_lane(&self, queue: &Queue, is_wanted: impl Fn(&LaneState) -> bool) -> Option<usize> {
+        let mut states = self.lanes.iter().map(|(index, lane)| (index, lane.state.lock()));
+        let (index, mut state) = states.find(|(_, state)| is_wanted(state))?;
+        self.directory.lanes.lock().remove(&state.queue);
+        (state.queue, state.ended) = (*queue, None);
+        state.arena.set_leeway(Leeway::default());
+        Some(index)
+    }
+
+    /// Nobody says when a stream is dropped, so one with no block in use is taken for ended.
+    fn end_if_unused(&self, lane: &Lane, context: &Context) -> Option<()> {
+        let is_open = |it: &LaneState| it.ended.is_none() && it.queue.context == *context && !it.queue.stream.is_null();
+        let state = Some(lane.state.lock()).filter(|state| is_open(state) && state.arena.is_unused())?;
+        let (queue, seen) = (state.queue, state.arena.counters().allocations);
+        drop(state);
+        let is_idle = self.source.is_idle(&queue);
+        let mut state = Some(lane.state.lock()).filter(|state| state.arena.counters().allocations == seen)?;
+        state.ended = Some(state.arena.lend_all(is_idle));
+        Some(())
     }
 }
 

@@ -1,6 +1,6 @@
 //! Getting back memory that nobody is using. All of it may wait for the card.
 
-use crate::allocator::{Allocator, Effort, Shared};
+use crate::allocator::{Allocator, Cache, Effort};
 use crate::base::sync::Mutex;
 use crate::base::{Error, Queue, Result, StreamHandle};
 use crate::buffer::Quarantine;
@@ -9,9 +9,9 @@ use crate::source::Machine;
 use std::sync::{Arc, Weak};
 
 /// Those that still exist, the oldest first.
-struct WeakList<T: ?Sized>(Mutex<Vec<Weak<T>>>);
+struct WeakList<T>(Mutex<Vec<Weak<T>>>);
 
-impl<T: ?Sized> WeakList<T> {
+impl<T> WeakList<T> {
     fn add(&self, item: &Arc<T>) {
         let mut items = self.0.lock();
         items.retain(|item| item.strong_count() > 0);
@@ -27,7 +27,7 @@ impl<T: ?Sized> WeakList<T> {
 pub struct Caches {
     machine: Arc<Machine>,
     quarantine: Arc<Quarantine>,
-    building_blocks: WeakList<dyn Allocator>,
+    building_blocks: WeakList<Cache>,
     pools: WeakList<Pool>,
 }
 
@@ -36,8 +36,8 @@ impl Caches {
         Self { machine, quarantine, building_blocks: WeakList(Mutex::default()), pools: WeakList(Mutex::default()) }
     }
 
-    pub fn register(&self, allocator: &Shared) {
-        self.building_blocks.add(allocator);
+    pub fn register(&self, cache: &Arc<Cache>) {
+        self.building_blocks.add(cache);
     }
 
     pub(super) fn register_pool(&self, pool: &Arc<Pool>) {

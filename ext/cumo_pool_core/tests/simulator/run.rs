@@ -198,7 +198,7 @@ impl Process {
             room: self.setup.limit - self.gauge.level() as u64,
             garbage_limit: self.setup.garbage_limit,
             majors: self.heap.majors,
-            objects: Some(self.heap.objects),
+            objects: self.heap.objects,
             ..Reading::default()
         }
     }
@@ -207,7 +207,6 @@ impl Process {
         if self.gauge.is_due() {
             match self.pacer.decide(self.reading()) {
                 Decision::Arm(allowance) => self.gauge.arm(allowance),
-                Decision::Allow(allowance) => self.gauge.allow(allowance),
                 Decision::Collect(collection) => self.collect(collection),
             }
         }
