@@ -74,7 +74,8 @@ impl<T> Climber for RubyClimber<'_, T> {
     }
 
     fn is_nearly_due(&self) -> bool {
-        gc::is_pacing() && self.runtime.gauge.is_nearly_due_for(self.size)
+        // With no allowance, the pacer has yet to judge the last collection.
+        gc::is_pacing() && self.runtime.gauge.allowance() > 0 && self.runtime.gauge.is_nearly_due_for(self.size)
     }
 
     fn collect(&mut self, collection: Collection) -> Step<T, bool> {

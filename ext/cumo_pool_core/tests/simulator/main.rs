@@ -129,11 +129,10 @@ fn a_decoding_server_finishes_at_the_least_limit_of_cumos_pool_with_no_longer_a_
 }
 
 #[test]
+#[ignore = "needs the traces in ../shared/traces, which are not in this repository"]
 fn recorded_traces_fit_close_to_their_live_bytes_and_cumos_stop_calling_the_driver() {
     for name in ["cumo/cg", "cumo/kmeans", "cumo/transformer", "idealloc/resnet50"] {
-        let (Some(once), Some(thrice)) = (recorded(name, 1), recorded(name, 3)) else {
-            return eprintln!("skipped: needs the traces in ../shared/traces, which are not in this repository");
-        };
+        let [once, thrice] = [1, 3].map(|passes| recorded(name, passes).expect("the trace is missing"));
         let setup = Setup::gem(Freeing::ByHand);
         assert!(setup.under(limit(&once, 1.08, 0)).run(&once).is_some(), "{name}");
         let passes = setup.under(8 * GIB).run(&thrice).unwrap().laps;
