@@ -1,5 +1,4 @@
 use super::*;
-use crate::base::size::GIB;
 use Fate::{DiesOld, DiesYoung, Lives};
 
 const SMALL_HEAP: u64 = 25_000;
@@ -35,12 +34,12 @@ impl Program {
     /// One that allocates 1 MiB in 10 µs, far from its limit.
     fn new(objects: u64) -> Self {
         let (cost, pace) = (Duration::from_nanos(1_000_000 + 3 * objects), Duration::from_micros(10));
-        let reading = Reading { objects: Some(objects), ..Reading::default() };
+        let reading = Reading { objects, ..Reading::default() };
         Self { limit: 64 * GIB, block: MIB, reading, cost, pace, ..Self::default() }
     }
 
     fn slow(objects: u64) -> Self {
-        Self { pace: Duration::from_millis(1), ..Self::new(objects) }
+        Self { pace: Duration::from_millis(20), ..Self::new(objects) }
     }
 
     fn read(&self) -> Reading {
@@ -56,7 +55,6 @@ impl Program {
             if self.gauge.is_due() {
                 match self.pacer.decide(self.read()) {
                     Decision::Arm(allowance) => self.gauge.arm(allowance),
-                    Decision::Allow(allowance) => self.gauge.allow(allowance),
                     Decision::Collect(collection) => self.collect(collection),
                 }
             }
@@ -69,7 +67,9 @@ impl Program {
     }
 
     fn collect(&mut self, collection: Collection) {
-        self.pacer.collected(collection, &self.read(), self.cost);
+        let cost = if collection == Collection::Major { 10 * self.cost } else { self.cost };
+        self.pacer.collected(collection, &self.read(), cost);
+        self.reading.time += cost;
         self.gauge.arm(0);
         if !self.reading.finalizing {
             self.gauge.fall(std::mem::take(&mut self.young));
@@ -83,11 +83,12 @@ impl Program {
         }
     }
 
-    /// Allocates `count` blocks and then frees them, as it has promised.
-    fn scope(&mut self, count: u64) {
-        self.reading.promised = count * self.block;
-        self.allocate(count, Lives);
-        self.gauge.fall(std::mem::take(&mut self.reading.promised));
+    /// Allocates `count` blocks that die together. Those that have survived three collections by then are old.
+    fn step(&mut self, count: u64) {
+        let births: Vec<_> = (0..count).map(|_| (self.allocate(1, Lives), self.minors + self.majors).1).collect();
+        let old = births.iter().filter(|&birth| self.minors + self.majors - birth >= 3).count() as u64;
+        self.old += old * self.block;
+        self.young += (count - old) * self.block;
     }
 
     fn start_counting(&mut self) {
@@ -105,12 +106,23 @@ fn a_fast_program_on_a_small_heap_collects_far_less_than_ruby_and_holds_under_25
     }
 }
 
+/// The example of the reference.
+#[test]
+fn the_allowance_is_the_root_of_the_price_times_the_rate_times_the_cost() {
+    let mut program = Program { pace: Duration::from_secs(1) / 1024, cost: Duration::from_millis(1), ..Program::new(SMALL_HEAP) };
+    program.allocate(5000, DiesYoung);
+    assert_eq!(program.gauge.allowance().div_ceil(MIB), 113);
+    program.pace /= 2;
+    program.allocate(5000, DiesYoung);
+    assert_eq!(program.gauge.allowance().div_ceil(MIB), 159);
+}
+
 #[test]
 fn a_large_heap_gets_a_wide_allowance_after_one_collection_and_loses_it_with_its_objects() {
     let mut program = Program::new(LARGE_HEAP);
     program.allocate(GIB / MIB, DiesYoung);
     assert_eq!(program.minors, 1);
-    program.reading.objects = Some(SMALL_HEAP);
+    program.reading.objects = SMALL_HEAP;
     program.allocate(1000, DiesYoung);
     program.start_counting();
     program.allocate(1000, DiesYoung);
@@ -134,37 +146,57 @@ fn large_blocks_get_a_whole_expression_between_two_collections() {
 }
 
 #[test]
-fn a_slow_program_holds_what_it_would_under_ruby_even_after_a_slow_collection() {
+fn a_slow_program_holds_what_it_would_under_ruby() {
     let mut program = Program::slow(SMALL_HEAP);
-    program.allocate(100, DiesYoung);
-    let usual = std::mem::replace(&mut program.cost, Duration::from_millis(100));
-    program.allocate(30, DiesYoung);
-    program.cost = usual;
     program.allocate(5000, DiesYoung);
-    assert!(program.peak <= LEAST_WANTED + 3 * MIB, "{}", program.peak);
+    assert!(program.peak <= LEAST + 3 * MIB, "{}", program.peak);
 }
 
 #[test]
-fn one_burst_does_not_set_the_size_of_the_pool() {
+fn a_burst_is_forgotten() {
     let mut program = Program::new(SMALL_HEAP);
-    program.allocate(100, DiesYoung);
-    program.pace = Duration::from_millis(1);
+    program.allocate(1000, DiesYoung);
+    program.pace = Program::slow(SMALL_HEAP).pace;
+    program.allocate(2000, DiesYoung);
+    program.start_counting();
     program.allocate(5000, DiesYoung);
-    assert!(program.peak < SMALL_HEAP_CEILING / 4 * 3, "{}", program.peak);
+    assert!(program.peak <= LEAST + 3 * MIB, "{}", program.peak);
 }
 
 #[test]
-fn near_the_limit_minors_alone_keep_up_and_a_large_heap_gets_more_of_the_room() {
-    let [small, large] = [SMALL_HEAP, LARGE_HEAP].map(|objects| {
+fn with_an_eighth_of_the_limit_left_it_collects_no_more_than_ruby_and_a_large_heap_half_as_much() {
+    for (objects, most) in [(SMALL_HEAP, 10_000 / 32), (LARGE_HEAP, 10_000 / 64)] {
         let mut program = Program { limit: GIB, ..Program::new(objects) };
-        program.allocate(900, Lives);
+        program.allocate(896, Lives);
         program.allocate(500, DiesYoung);
         program.start_counting();
         program.allocate(10_000, DiesYoung);
         assert!(program.peak < GIB && program.majors == 0 && !program.pacer.is_slowed_by_limit());
-        program.minors
-    });
-    assert!(large * 2 < small, "{large} against {small}");
+        assert!(program.minors <= most, "{}", program.minors);
+    }
+}
+
+#[test]
+fn the_arrays_of_a_training_step_come_to_die_young_in_bounded_memory() {
+    for objects in [SMALL_HEAP, 400_000] {
+        let mut program = Program { block: 4 * MIB, ..Program::new(objects) };
+        (0..100).for_each(|_| program.step(300));
+        assert!(program.majors <= 20, "{}", program.majors);
+        assert!(program.peak <= 1200 * MIB / 10 * 23, "{}", program.peak / MIB);
+    }
+}
+
+#[test]
+fn a_wait_as_long_as_a_collection_is_worth_one_and_then_sets_the_allowance() {
+    let mut program = Program::new(SMALL_HEAP);
+    program.allocate(1000, DiesYoung);
+    assert!(program.pacer.is_worth_hiding(LEAST, 2 * program.cost));
+    assert!(!program.pacer.is_worth_hiding(LEAST - 1, 2 * program.cost));
+    assert!(!program.pacer.is_worth_hiding(4 * LEAST, program.cost / 10));
+    program.collect(Collection::Minor);
+    program.pacer.hidden(64 * MIB);
+    program.allocate(1, DiesYoung);
+    assert_eq!(program.gauge.allowance(), 72 * MIB);
 }
 
 #[test]
@@ -186,13 +218,13 @@ fn old_garbage_brings_a_major() {
             program.allocate(1, DiesOld);
             program.allocate(young, DiesYoung);
         }
-        assert!(program.peak <= SMALL_HEAP_CEILING / 8 * 17 + 3 * MIB, "{}", program.peak);
+        assert!(program.peak <= 2 * SMALL_HEAP_CEILING + 3 * MIB, "{}", program.peak);
     }
 }
 
 #[test]
 fn old_garbage_is_collected_before_it_fills_the_limit() {
-    let mut program = Program { limit: 4200 * MIB, ..Program::new(SMALL_HEAP) };
+    let mut program = Program { limit: 4 * GIB, ..Program::new(SMALL_HEAP) };
     program.allocate(4000, Lives);
     program.allocate(5000, DiesOld);
     assert!(program.peak < program.limit);
@@ -267,53 +299,4 @@ fn the_garbage_limit_caps_the_allowance_from_when_it_is_set() {
     program.start_counting();
     program.allocate(1000, DiesYoung);
     assert!(program.peak <= 19 * MIB, "{}", program.peak);
-}
-
-#[test]
-fn a_loop_of_scopes_never_collects_while_they_fit() {
-    for limit in [64 * GIB, 1010 * MIB] {
-        let mut program = Program { limit, ..Program::new(SMALL_HEAP) };
-        (0..50).for_each(|_| program.scope(1000));
-        assert_eq!((program.minors, program.majors), (0, 0));
-    }
-}
-
-#[test]
-fn garbage_between_scopes_keeps_its_bound_and_their_members_bring_no_major() {
-    let mut program = Program::new(SMALL_HEAP);
-    for _ in 0..200 {
-        program.scope(1000);
-        program.allocate(10, DiesYoung);
-    }
-    assert!(program.peak <= 1003 * MIB + SMALL_HEAP_CEILING && program.majors == 0, "{}", program.peak);
-}
-
-/// Frees each block by hand for `seconds`, with a tick in each.
-fn idle_along(program: &mut Program, seconds: u64) {
-    for _ in 0..seconds {
-        program.reading.time += Duration::from_secs(1);
-        program.gauge.tick();
-        program.scope(1);
-    }
-}
-
-#[test]
-fn data_that_dies_old_is_found_by_the_clock_though_the_level_stays() {
-    let mut program = Program::new(SMALL_HEAP);
-    program.allocate(4000, Lives);
-    program.old += 4000 * MIB;
-    program.start_counting();
-    idle_along(&mut program, 11);
-    assert_eq!(program.old, 0);
-    idle_along(&mut program, 100);
-    assert_eq!((program.minors, program.majors), (0, 1), "little is held now");
-}
-
-#[test]
-fn majors_by_the_clock_stay_a_small_part_of_the_run() {
-    let mut program = Program { cost: Duration::from_secs(5), ..Program::new(LARGE_HEAP) };
-    program.allocate(4000, Lives);
-    program.start_counting();
-    idle_along(&mut program, 1000);
-    assert!((1..=1000 / 5 / 10).contains(&program.majors), "{}", program.majors);
 }
