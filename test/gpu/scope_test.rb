@@ -1,11 +1,13 @@
 # frozen_string_literal: true
 
 require_relative "gpu_helper"
-require_relative "../scopes/safety"
+require_relative "../scopes/guide"
+require_relative "../scopes/rules"
 
 # The shared tests of scopes, and those of the parts of Cumo that the stand-in lacks.
 class ScopeOnGpuTest < GpuTest
-  include ScopeSafety
+  include ScopeRules
+  include GuideChecks
 
   def test_every_kind_of_view_spares_its_base
     with_cumo(<<~RUBY)

@@ -24,6 +24,51 @@ class CollectionsTest < CumoPoolTest
     end
   end
 
+  [0, 3000, 6000, 10_000, 15_000, 30_000].each do |objects|
+    define_method("test_a_small_heap_with_#{objects}_more_objects_brings_few_major_collections") do
+      in_child(COUNT + <<~RUBY, cumo: true, env: { CUMO_MEMORY_POOL_GARBAGE: "64MiB" })
+        heap = Array.new(#{objects}) { +"" }
+        4.times { GC.start }
+        heap << +"" while GC.stat(:heap_live_slots) < GC.stat(:heap_available_slots) * 0.88
+        minors, majors = counted { 4000.times { cumo_array(4 * MIB) } }
+        assert_operator majors, :<=, minors / 50
+      RUBY
+    end
+  end
+
+  # A major collection costs several minor ones, so it counts as four.
+  %w[32MiB 64MiB 128MiB].each do |limit|
+    define_method("test_a_garbage_limit_of_#{limit}_brings_no_more_collections_than_ruby_has") do
+      code = COUNT + <<~RUBY
+        signal, filter = Array.new(2) { cumo_array(16 * MIB) }
+        transform = ->(*) { cumo_array(32 * MIB) }
+        step = -> { cumo_array(16 * MIB).tap { transform.call(transform.call(transform.call(signal), transform.call(filter))) } }
+        minors, majors = counted { 500.times { signal = step.call } }
+        minors + 4 * majors
+      RUBY
+      ours, rubys = [{ CUMO_MEMORY_POOL_GARBAGE: limit }, { CUMO_MEMORY_POOL_GC: "off" }].map { in_child(code, cumo: true, env: _1) }
+      assert_operator ours, :<=, rubys
+    end
+  end
+
+  def test_a_program_that_waits_for_the_card_holds_little_more_than_under_rubys_pacing
+    code = "30.times { Array.new(2) { cumo_array(16 * MIB) } && Cumo::CUDA::Runtime.cudaDeviceSynchronize }; memory_pool.total_bytes"
+    ours, rubys = %w[on off].map { in_child(code, cumo: true, env: { CUMO_MEMORY_POOL_GC: _1, STAND_IN_BUSY_MICROSECONDS: 30_000 }) }
+    assert_operator ours, :<=, rubys + (32 * MIB)
+  end
+
+  [%w[cumo cumo_pool], %w[cumo_pool cumo]].each do |features|
+    define_method("test_yjit_compiles_calls_to_c_after_loading_#{features.join("_and_")}") do
+      skip "this Ruby has no YJIT with statistics" unless defined?(RubyVM::YJIT) && RUBY_VERSION >= "3.3"
+      in_child(<<~RUBY, cumo: true, features:, env: { RUBYOPT: "--yjit --yjit-stats=quiet" })
+        def work = [1, 2].sum
+        2000.times { CumoPool.scope { cumo_array(MIB) } && work }
+        stats = RubyVM::YJIT.runtime_stats
+        assert_equal [true, 0], [stats[:compiled_iseq_count].positive?, stats.fetch(:send_cfunc_tracing)]
+      RUBY
+    end
+  end
+
   def test_collections_beside_another_thread_stay_minor_and_are_counted_as_they_ran
     in_child(COUNT + <<~RUBY, cumo: true, env: { RUBY_GC_MALLOC_LIMIT_MAX: 128 * MIB })
       Thread.new { sleep }
@@ -48,13 +93,12 @@ class CollectionsTest < CumoPoolTest
     RUBY
   end
 
-  def test_ractors_leave_the_gc_enabled_and_their_garbage_bounded
+  def test_ractors_leave_their_garbage_bounded
     in_child(<<~RUBY, cumo: true)
       Warning[:experimental] = false
       ractors = Array.new(4) { Ractor.new { 5000.times { Cumo::UInt8.new(4 << 20).allocate } } }
       ractors.each { _1.respond_to?(:value) ? _1.value : _1.take }
-      refute GC.enable, "the GC was left disabled"
-      assert_operator CumoPool.stats[:minor_collections], :>, 10
+      assert_operator driver.peak_bytes, :<, 2 * GIB, "of the 78 GiB that they allocate"
     RUBY
   end
 

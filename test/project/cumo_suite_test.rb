@@ -27,8 +27,13 @@ class CumoSuiteTest < CumoPoolTest
 
   def test_it_reports_counts_and_the_gem_reaches_child_processes
     result = run_suite('def test_child = assert(system(RbConfig.ruby, "-rcumo", "-e", "exit CumoPool.attached?"))')
-    assert_match(%r{made_up_test.rb +1/1 gem +3 tests, .* 0 failures.*; 1 allocations from the gem}, result.stdout)
+    assert_match(/made_up_test.rb +gem +3 tests, .* 0 failures.*; 1 allocations from the gem/, result.stdout)
     assert_predicate result.status, :success?
+  end
+
+  def test_no_file_runs_twice_at_once
+    result = run_suite("def test_cache = (Dir.mkdir('cache'); sleep 1; Dir.rmdir('cache')) # #{"x" * 200_000}", STOCK: 1, EAGER: 1)
+    assert_equal 3, result.stdout.scan(/ 3 tests, .* 0 errors/).size
   end
 
   def test_only_a_failure_that_stock_cumo_does_not_share_counts

@@ -7,7 +7,7 @@ require_relative "gpu_budget"
 module TestSupport
   # Runs the test files of a Cumo checkout, unedited, each in a process of its own.
   class CumoSuite
-    Run = Struct.new(:file, :part, :mode, :log, :status) do
+    Run = Struct.new(:file, :mode, :log, :status) do
       def output = @output ||= File.read(log).scrub
       def summary = output.scan(/^\d+ tests, .*/).last || "no summary (#{status})"
       def allocations = output[/^cumo_pool:.* allocations (\d+)/, 1]&.to_i
@@ -27,8 +27,6 @@ module TestSupport
       "test_zero_dimensional_view_is_contiguous", "test: frozen string", "store_binary of a frozen string",
       "from_binary over a recycled chunk", "marshal_load rejects a malformed stream"
     )
-    # A file over this size takes minutes, so each job runs a part of its tests.
-    LARGE_FILE = 100_000
     # Fails now and then in stock Cumo, so its result is shown and decides nothing.
     FLAKY_FILES = %w[ractor_test.rb].freeze
 
@@ -38,9 +36,6 @@ module TestSupport
       at_exit { puts "cumo_pool: #{CumoPool.stats.to_a.join(" ")}" if defined?(CumoPool) && CumoPool.attached? }
       $LOADED_FEATURES << "pry.rb" if Gem.find_files("pry.rb").empty?
       CumoPool.const_get(:Native).collect_eagerly if ARGV.shift == "eager"
-      part, parts = ARGV.shift.split("/").map(&:to_i)
-      require "test/unit"
-      Test::Unit::AutoRunner.prepare { |runner| runner.filters << ->(test) { test.name.sum % parts == part - 1 } }
       load($0 = ARGV.shift)
     RUBY
 
@@ -59,40 +54,31 @@ module TestSupport
     # Prints a line per run. True if nothing fails with the gem, but for what also fails in stock Cumo.
     def run
       FileUtils.mkdir_p(LOGS)
-      queue = Queue.new(work).close
+      queue = Queue.new(@files.sort_by { -File.size(File.join(@checkout, "test", _1)) }).close
       runs = Array.new(@jobs) { Thread.new { drain(queue) } }.flat_map(&:value)
-      parts = runs.reject { FLAKY_FILES.include?(_1.file) }.group_by { [_1.file, _1.part] }
-      failed = parts.select { |_, modes| broken?(modes) }
+      failed = runs.group_by(&:file).except(*FLAKY_FILES).select { |_, modes| broken?(modes) }
       puts "Logs are in #{LOGS}"
-      puts failed.empty? ? "Cumo's tests pass with the gem." : "Failed: #{failed.keys.map(&:first).uniq.join(", ")}"
+      puts failed.empty? ? "Cumo's tests pass with the gem." : "Failed: #{failed.keys.join(", ")}"
       failed.empty?
     end
 
     private
 
-    # The largest files first.
-    def work
-      sizes = @files.to_h { [_1, File.size(File.join(@checkout, "test", _1))] }
-      sizes.sort_by { |_, size| -size }.flat_map do |file, size|
-        parts = size > LARGE_FILE ? @jobs : 1
-        [file].product((1..parts).map { "#{_1}/#{parts}" }, @modes)
-      end
-    end
-
+    # Two runs of one file would share a cache folder, so a job takes all of a file's modes in turn.
     def drain(queue)
       runs = []
-      while (job = queue.pop)
-        runs << run_file(*job).tap { report(_1) }
+      while (file = queue.pop)
+        @modes.each { |mode| runs << run_file(file, mode).tap { report(_1) } }
       end
       runs
     end
 
-    def run_file(file, part, mode)
-      log = File.join(LOGS, "#{file.tr("/", "_")}.#{part.to_i}.#{mode}.log")
-      command = ["timeout", "--kill-after=5", @seconds.to_s, RbConfig.ruby, "-Ilib", "-e", MAIN, mode.name, part,
+    def run_file(file, mode)
+      log = File.join(LOGS, "#{file.tr("/", "_")}.#{mode}.log")
+      command = ["timeout", "--kill-after=5", @seconds.to_s, RbConfig.ruby, "-Ilib", "-e", MAIN, mode.name,
                  File.join(@checkout, "test", file), "--ignore-name=/#{LEFT_OUT_TESTS.source}/"]
       pid = Process.spawn(env(mode), *command, chdir: @checkout, in: File::NULL, %i[out err] => [log, "w"])
-      Run.new(file, part, mode, log, Process.wait2(pid).last)
+      Run.new(file, mode, log, Process.wait2(pid).last)
     end
 
     # Some of Cumo's tests start a child, so each job counts as two processes.
@@ -107,7 +93,7 @@ module TestSupport
     def report(run)
       counts = "#{run.allocations} allocations from the gem, #{run.collections} collections" if run.allocations
       origin = counts || "not attached" unless run.mode == :stock
-      puts ["#{run.file.ljust(30)} #{run.part} #{run.mode.name.ljust(5)} #{[run.summary, *origin].join("; ")}",
+      puts ["#{run.file.ljust(30)} #{run.mode.name.ljust(5)} #{[run.summary, *origin].join("; ")}",
             *run.broken_tests.first(10).map { "    #{_1}" }].join("\n")
       $stdout.flush
     end

@@ -2,6 +2,9 @@
 // and binds the chosen device's primary context where there is none. Status codes pass through.
 #include "cudart.h"
 
+#include <stdlib.h>
+#include <unistd.h>
+
 int cuCtxSetCurrent(void *context);
 int cuCtxGetDevice(int *device);
 int cuCtxSynchronize(void);
@@ -57,7 +60,11 @@ int cudaFree(void *pointer) { return bind() ?: cuMemFree_v2(pointer); }
 int cudaMemGetInfo(size_t *available, size_t *total) { return bind() ?: cuMemGetInfo_v2(available, total); }
 int cudaGetDeviceCount(int *count) { return cuDeviceGetCount(count); }
 int cudaGetDevice(int *device) { return bind() ?: cuCtxGetDevice(device); }
-int cudaDeviceSynchronize(void) { return bind() ?: cuCtxSynchronize(); }
+int cudaDeviceSynchronize(void) {
+    const char *busy = getenv("STAND_IN_BUSY_MICROSECONDS");
+    if (busy) usleep(atoi(busy));
+    return bind() ?: cuCtxSynchronize();
+}
 
 const char *cudaGetErrorString(int status) {
     const char *text;
