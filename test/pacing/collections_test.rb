@@ -93,11 +93,12 @@ class CollectionsTest < CumoPoolTest
     RUBY
   end
 
-  def test_ractors_leave_their_garbage_bounded
+  def test_ractors_leave_the_gc_enabled_and_their_garbage_bounded
     in_child(<<~RUBY, cumo: true)
       Warning[:experimental] = false
       ractors = Array.new(4) { Ractor.new { 5000.times { Cumo::UInt8.new(4 << 20).allocate } } }
       ractors.each { _1.respond_to?(:value) ? _1.value : _1.take }
+      refute GC.enable, "the GC was left disabled"
       assert_operator driver.peak_bytes, :<, 2 * GIB, "of the 78 GiB that they allocate"
     RUBY
   end
