@@ -114,7 +114,8 @@ class MemoryHeldTest < CumoPoolTest
 
   def test_the_idle_time_takes_the_words_for_on_and_off
     { "on" => 10, "TRUE" => 10, "yes" => 10, "Off" => nil, "2.5" => 2.5 }.each do |word, seconds|
-      assert_equal [seconds], in_child("[CumoPool.const_get(:Native).idle_seconds]", env: { CUMO_MEMORY_POOL_IDLE: word })
+      env = { CUMO_MEMORY_POOL_IDLE: word }
+      assert_equal [seconds], in_child("[CumoPool.const_get(:Native).idle_seconds]", env:)
     end
   end
 
@@ -148,7 +149,7 @@ class MemoryHeldTest < CumoPoolTest
 
   def test_the_idle_thread_starts_only_where_it_has_work
     # A new thread is listed at once, but names itself a little later.
-    started = "def started = Dir.children('/proc/self/task').then { yield and Dir.children('/proc/self/task') - _1 }.size; "
+    started = "def tasks = Dir.children('/proc/self/task'); def started = tasks.then { yield and tasks - _1 }.size; "
     unwanted = { CUMO_MEMORY_POOL_IDLE: "off", CUMO_MEMORY_POOL_GC: "off" }
     assert_equal 0, in_child("#{started}started { CumoPool.allocate(256 * MIB) }")
     assert_equal 1, in_child("#{started}started { CumoPool.allocate(257 * MIB) }")

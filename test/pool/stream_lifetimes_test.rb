@@ -26,7 +26,9 @@ class StreamLifetimesTest < CumoPoolTest
 
   TASKS.each do |name, task|
     define_method("test_500_streams_that_are_#{name}_make_a_few_driver_allocations") do
-      [KIB, 64 * MIB].each { assert_operator scenario("#{task}; 500.times { task { |it| on(it, #{_1}).free } }; purchases"), :<=, 4 }
+      [KIB, 64 * MIB].each do |bytes|
+        assert_operator scenario("#{task}; 500.times { task { on(_1, #{bytes}).free } }; purchases"), :<=, 4
+      end
     end
 
     define_method("test_a_scalar_from_each_of_400_streams_that_are_#{name}_holds_a_few_mib") do

@@ -3,10 +3,10 @@
 mod heap;
 mod outcome;
 
+use crate::ruby::function;
 use heap::Heap;
 use magnus::prelude::*;
 use magnus::{Error, RModule};
-use crate::ruby::{function};
 use outcome::{Failure, Outcome, Status};
 use std::ffi::{c_char, c_int};
 

@@ -4,12 +4,12 @@ use super::{define_class, memory_pool, stream};
 use crate::allocate::{self, Caller, route};
 use crate::ruby::error::{self, OrRaise};
 use crate::ruby::{argument, gvl, hash, process};
+use crate::ruby::{function, method};
 use cumo_pool_core::allocator::{Effort, Meter, Shared};
 use cumo_pool_core::base::{Error as CoreError, Kind, Limit};
 use cumo_pool_core::pool::{Pool, PoolOptions};
 use magnus::prelude::*;
 use magnus::{Error, RHash, RModule, Ruby, Value};
-use crate::ruby::{function, method};
 use std::sync::Arc;
 
 #[magnus::wrap(class = "CumoPool::Native::Allocator", free_immediately, frozen_shareable)]

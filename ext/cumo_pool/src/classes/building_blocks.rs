@@ -2,12 +2,12 @@
 
 use super::allocator::RubyAllocator;
 use crate::ruby::error::OrRaise;
+use crate::ruby::function;
 use crate::ruby::{argument, process};
 use cumo_pool_core::allocator::{Cache, Direct, Meter, Router};
 use cumo_pool_core::base::{Error as CoreError, Result as CoreResult};
 use magnus::prelude::*;
 use magnus::{Error, RArray, RModule, Ruby, Value};
-use crate::ruby::{function};
 use std::sync::Arc;
 
 fn direct(ruby: &Ruby, kind: Value, device: Value) -> Result<RubyAllocator, Error> {

@@ -2,13 +2,13 @@
 
 use crate::gc;
 use crate::ruby::error::OrRaise;
+use crate::ruby::function;
 use crate::ruby::process::{runtime, settings, would_start_cuda};
 use crate::ruby::{argument, gvl, hash};
 use cumo_pool_core::base::{Error as CoreError, Limits};
 use cumo_pool_core::source::Backend;
 use magnus::prelude::*;
 use magnus::{Error, RHash, RModule, Ruby, Value};
-use crate::ruby::{function};
 
 fn limit(ruby: &Ruby) -> Result<u64, Error> {
     let measured = || runtime()?.defaults.current()?.source().current_limit();

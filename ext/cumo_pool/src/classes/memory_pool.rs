@@ -3,6 +3,7 @@
 use super::stream;
 use crate::gc;
 use crate::ruby::error::{self, OrRaise};
+use crate::ruby::function;
 use crate::ruby::process::{self, runtime, settings};
 use crate::ruby::{gvl, hash};
 use cumo_pool_core::allocator::Effort;
@@ -11,7 +12,6 @@ use cumo_pool_core::pool::{Pool, Stats};
 use cumo_pool_core::source::Backend;
 use magnus::prelude::*;
 use magnus::{Error, RHash, RModule, Ruby, Symbol, Value};
-use crate::ruby::{function};
 use std::sync::atomic::Ordering::Relaxed;
 
 /// Reads the current device's pool. Before the first use every counter is zero, and the driver stays closed.

@@ -2,11 +2,11 @@
 
 use crate::ruby::error::{self, OrRaise};
 use crate::ruby::{argument, gvl, process};
+use crate::ruby::{function, method};
 use cumo_pool_core::base::StreamHandle;
 use cumo_pool_core::buffer::{Stream, StreamRef};
 use magnus::prelude::*;
 use magnus::{Error, Integer, RClass, RModule, Ruby, Value, typed_data::Obj};
-use crate::ruby::{function, method};
 use std::sync::{Arc, OnceLock};
 
 #[magnus::wrap(class = "CumoPool::Stream", free_immediately, frozen_shareable)]

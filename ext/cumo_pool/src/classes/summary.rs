@@ -2,6 +2,7 @@
 
 use super::memory_pool::stats_hash;
 use crate::ruby::error::OrRaise;
+use crate::ruby::function;
 use crate::ruby::process::{self, runtime, settings};
 use crate::ruby::{fill, hash};
 use cumo_pool_core::allocator::Effort;
@@ -11,7 +12,6 @@ use cumo_pool_core::driver::Device;
 use cumo_pool_core::pool::{BlockReport, BlockState, Stats};
 use magnus::prelude::*;
 use magnus::{Error, RArray, RHash, RModule, Ruby};
-use crate::ruby::{function};
 
 /// The devices that have been used, or else the current one. Asking any other for its limit would
 /// make a context on it, which takes memory.

@@ -1,13 +1,13 @@
 //! The process's settings and runtime. Neither is ever dropped.
 
 use crate::ruby::error::OrRaise;
+use crate::ruby::function;
 use cumo_pool_core::base::fork::PerProcess;
 use cumo_pool_core::driver::Driver;
 use cumo_pool_core::runtime::{Runtime, Settings};
 use cumo_pool_core::source::Backend;
 use magnus::prelude::*;
 use magnus::{Error, RModule, Ruby, Value};
-use crate::ruby::{function};
 use std::sync::{Arc, OnceLock};
 
 static SETTINGS: OnceLock<Arc<Settings>> = OnceLock::new();

@@ -106,7 +106,7 @@ impl Pool {
 
         // From here on the limit has refused, and the request may wait for the card.
         need.effort.allows(Effort::Reclaim)?;
-        if self.wait_and_settle(context)? {
+        if self.wait_and_settle(context).unwrap_or(false) {
             refusal = refusal_or_return!(self.grow(need, planned));
         }
         // More than one round is needed only if another thread takes the room, or the driver refuses it.

@@ -13,6 +13,9 @@ use crate::driver::Reach;
 /// After this many streams, a new one takes over the lane of an unused one before it opens another.
 const FEW_STREAMS: u64 = 4;
 
+/// Once so many marks have not passed, the card is busy, and the rest are not worth a driver call each.
+const MOST_MISSES: usize = 8;
+
 impl Pool {
     /// For a stream that has ended, or is about to. It may go on after all, and then gets its lane back. Its empty
     /// segments go back to the driver, unless that would wait for another stream or more streams are likely to come.
@@ -60,10 +63,12 @@ impl Pool {
 
     /// Frees for use what has passed its mark, and marks what has none. It never waits.
     pub(super) fn settle(&self, growth: &mut Growth) {
+        let mut misses = 0;
         for (index, lane) in self.lanes.iter() {
             loop {
                 if let Some((mark, stamp)) = growth.marks.get(&index) {
-                    if !mark.has_passed() {
+                    if misses >= MOST_MISSES || !mark.has_passed() {
+                        misses += 1;
                         break;
                     }
                     lane.state.lock().arena.settle(*stamp);

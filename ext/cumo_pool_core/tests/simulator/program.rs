@@ -210,7 +210,7 @@ impl Program {
     pub fn epochs(seed: u64, batches: impl IntoIterator<Item = u64>) -> Self {
         let (mut program, mut random) = (Self::default(), Rng::with_seed(seed));
         let layer = |_| {
-            let (row, size) = (4 * KIB << random.u32(0..5), magnitude(&mut random, 256 * KIB, 16 * MIB));
+            let (row, size) = ((4 * KIB) << random.u32(0..5), magnitude(&mut random, 256 * KIB, 16 * MIB));
             (row, size, program.take(size))
         };
         let mut layers: Vec<_> = (0..3 + seed % 6).map(layer).collect();
