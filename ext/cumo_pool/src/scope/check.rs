@@ -5,23 +5,17 @@
 
 use super::registry::{Registry, ScopeId, Ticket};
 use super::{ending, say};
-use crate::observe::{Marks, Sites};
 use crate::vm::watchlist::{self, Watcher};
 use crate::vm::{frames, stacks};
 use cumo_pool_core::base::fork::{self, PerProcess};
 use cumo_pool_core::base::sync::Mutex;
 use magnus::error::ErrorType;
 use magnus::prelude::*;
-use magnus::{Error, RArray, RModule, RString, Ruby, Value, function};
+use magnus::{Error, RModule, Ruby, Value, function};
 use rustc_hash::FxHashSet;
-use std::sync::OnceLock;
 
 const CURE: &str = "Return it from the block, list its holder in keep:, or pass it to CumoPool.keep";
 
-/// A place is the user's line, and up to so many of its callers inside the scope.
-const CALLERS: usize = 3;
-
-static MARKS: OnceLock<Marks> = OnceLock::new();
 static CHECKER: PerProcess<Mutex<Checker>> = PerProcess::empty();
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -32,7 +26,6 @@ enum Finding {
 }
 
 struct Checker {
-    sites: Sites,
     scopes: u64,
     said: FxHashSet<(Finding, String)>,
     /// The stacks whose survivors have been looked for. A search takes as long as many collections.
@@ -40,21 +33,18 @@ struct Checker {
 }
 
 fn with_checker<T>(work: impl FnOnce(&mut Checker) -> T) -> T {
-    let sites = || Sites::new(MARKS.get().cloned().unwrap_or_default());
-    let fresh = || Checker { sites: sites(), scopes: 0, said: FxHashSet::default(), searched: FxHashSet::default() };
+    let fresh = || Checker { scopes: 0, said: FxHashSet::default(), searched: FxHashSet::default() };
     work(&mut CHECKER.get_or_init(|| Mutex::new(fresh())).lock())
 }
 
 impl Checker {
-    fn line(&self, stack: u32) -> String {
-        self.sites.lines(stack, b"scope").into_iter().next().unwrap_or_else(|| "an unknown line".into())
+    fn line(&self, _stack: u32) -> String {
+        "an unknown line".into()
     }
 
     /// The start of a sentence about what this stack made.
     fn subject(&self, stack: u32) -> String {
-        let callers: Vec<_> = self.sites.lines(stack, b"scope").into_iter().skip(1).take(CALLERS).collect();
-        let callers = if callers.is_empty() { String::new() } else { format!(" (called from {})", callers.join(", ")) };
-        format!("{}: an array or buffer from here{callers}", self.line(stack))
+        format!("{}: an array or buffer from here", self.line(stack))
     }
 
     fn say_once(&mut self, finding: Finding, text: String) {
@@ -65,8 +55,8 @@ impl Checker {
 }
 
 /// It runs no Ruby code and makes no Ruby object.
-pub fn current_stack(ruby: &Ruby) -> u32 {
-    with_checker(|checker| checker.sites.charge(Some(ruby), 0).1)
+pub fn current_stack(_ruby: &Ruby) -> u32 {
+    0
 }
 
 /// `exit` is how a scope that had something to free was left, unless it returned.
@@ -146,11 +136,6 @@ fn report_count() {
     });
 }
 
-fn start(own: RArray, libraries: RArray, project: RString) -> Result<(), Error> {
-    Marks::from_ruby(own, libraries, project).map(|marks| _ = MARKS.set(marks))
-}
-
 pub fn init(native: RModule) -> Result<(), Error> {
-    native.define_singleton_method("check_start", function!(start, 3))?;
     native.define_singleton_method("check_finish", function!(report_count, 0))
 }
