@@ -4,7 +4,7 @@ require "rbconfig"
 require_relative "text"
 
 module CumoPool
-  # Tells the user's files from the others, for profiles and for checking scopes.
+  # Tells the user's files from the others.
   module Authors
     # A frame whose path holds one of these is the gem's, Cumo's or Ruby's, and its caller is charged.
     OWN = Ractor.make_shareable(
@@ -20,7 +20,7 @@ module CumoPool
         .grep(%r{\A/.}).flat_map { [_1, *(File.realpath(_1) if File.directory?(_1))] }.uniq.map { File.join(_1, "") }
     )
 
-    def self.marks = [OWN, LIBRARIES, Text.working_folder.to_s]
+    def self.marks = [OWN, LIBRARIES, Text.working_folder]
   end
   private_constant :Authors
 end

@@ -4,7 +4,6 @@ require "optparse"
 require_relative "version"
 require_relative "cli/command"
 require_relative "cli/doctor"
-require_relative "cli/progress"
 require_relative "cli/trace_commands"
 require_relative "cli/run"
 
@@ -20,7 +19,9 @@ module CumoPool
         # File names need not be valid in the locale's encoding, and OptionParser fails on those that are not.
         name, *rest = arguments.map { |argument| argument.valid_encoding? ? argument : argument.b }
         dispatch(name, rest)
-      rescue Failure, OptionParser::ParseError => e
+      rescue OptionParser::ParseError => e
+        complain("#{e.reason}: #{Text.printable(e.args.join(" "))}")
+      rescue Failure => e
         complain(e.message)
       rescue Interrupt
         # Dying of the signal, and not exiting, is what stops a shell loop too.

@@ -5,24 +5,29 @@ module CumoPool
   module Family
     module_function
 
-    # Absolute, because the program may change directory. As bytes, which join in any locale.
-    def path(variable)
+    # Yields the path in +variable+, if it is set, and whether an ancestor has claimed it. Else this process does.
+    def claim(variable)
       setting = ENV.fetch(variable, "").b
       return if setting.empty?
 
-      File.absolute_path?(setting) ? setting : File.absolute_path(setting, Dir.pwd.b)
-    end
-
-    # Whether an ancestor has claimed +path+ in the variable +owner+. If not, this process does.
-    def child?(owner, path)
-      pid, owned = ENV.fetch(owner, "").b.split(":", 2)
+      # Absolute, because the program may change directory. As bytes, which join in any locale.
+      path = File.absolute_path?(setting) ? setting : File.absolute_path(setting, Dir.pwd.b)
+      pid, owned = ENV.fetch("#{variable}_OWNER", "").b.split(":", 2)
       child = owned == path && pid != Process.pid.to_s
-      ENV[owner] = "#{Process.pid}:#{path}" unless child
-      child
+      ENV["#{variable}_OWNER"] = "#{Process.pid}:#{path}" unless child
+      yield path, child
     end
 
     # page.html becomes page.1234.html.
-    def own_name(path) = Native.own_name(path)
+    def own_name(path) = "#{path.delete_suffix(File.extname(path))}.#{Process.pid}#{File.extname(path)}"
+
+    # Calls the block in each forked child, with whether that is a daemon, which takes its parent's place.
+    def after_fork(&block)
+      Process.singleton_class.prepend(Module.new do
+        define_method(:_fork) { super().tap { block.call(false) if _1.zero? } }
+        define_method(:daemon) { |*arguments| super(*arguments).tap { block.call(true) } }
+      end)
+    end
   end
   private_constant :Family
 end

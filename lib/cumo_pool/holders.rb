@@ -1,5 +1,7 @@
 # frozen_string_literal: true
 
+require_relative "holders/groups"
+
 # Which variables hold the memory.
 module CumoPool
   # The arrays and buffers that are reached by one path, or that lie in one list or graph.
@@ -34,7 +36,8 @@ module CumoPool
       rest = contents.values.drop(NAMED_KINDS).sum
       kinds << "#{Text.count(rest)} more" if rest.positive?
       pinned = "pinned by views of #{Text.bytes(viewed_bytes)}" if viewed_bytes&.<(bytes)
-      [[*path, kinds.join(" + ")].join(" → "), Text.bytes(bytes), *pinned, *("growing" if growing?)].join(", ")
+      way = [*path, kinds.join(" + ")].map { Text.printable(_1) }.join(" → ")
+      [way, Text.bytes(bytes), *pinned, *("growing" if growing?)].join(", ")
     end
 
     def inspect = "#<#{self.class} #{self}>"
@@ -45,9 +48,6 @@ module CumoPool
   def self.holders(profile = nil)
     raise TypeError, "a CumoPool::Profile is needed, not #{profile.class}" unless profile in Profile | nil
 
-    require_relative "holders/groups"
-    require_relative "holders/search"
-    groups = HolderGroups.new(HolderSearch.new(Native.bindings.compact).finds)
-    groups.holders(profile ? profile.recording[:growing_sizes].values : [])
+    HolderGroups.new(profile).holders
   end
 end

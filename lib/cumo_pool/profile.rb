@@ -7,6 +7,7 @@ require_relative "profiler"
 require_relative "holders"
 require_relative "measure"
 require_relative "process_report"
+require_relative "report"
 
 # Where memory goes, by line.
 module CumoPool
@@ -14,7 +15,12 @@ module CumoPool
   class Profile
     # A line that keeps less than this share of the peak is not ranked by what it keeps.
     NEGLIGIBLE_SHARE = 0.01
-    private_constant :NEGLIGIBLE_SHARE
+    # As the extension numbers them.
+    AUTHORS = %i[own library user].freeze
+    TRENDS = %i[level unsure growing].freeze
+    STACK_FIGURES = %i[allocations bytes referenced_blocks referenced_bytes peak_bytes peak_garbage_bytes
+                       surviving_bytes].freeze
+    private_constant :NEGLIGIBLE_SHARE, :AUTHORS, :TRENDS, :STACK_FIGURES
 
     # The lines that allocated, likeliest leak first.
     attr_reader :lines
@@ -24,12 +30,13 @@ module CumoPool
     attr_reader :recording
 
     def initialize(recording, value)
-      frames = recording.fetch(:frames, []).map { Frame.new(*_1) }
-      found = recording.fetch(:lines)
-      by_site = %i[survival growing_sizes].to_h { |key| [key, found.to_h { _1.values_at(:site, key) }] }
-      @recording = recording.except(:lines, :frames).merge(by_site)
+      @recording = recording
       @value = value
-      @lines = found.map { line(frames, **_1.except(:growing_sizes)) }.sort_by { rank(_1) }.freeze
+      frames = recording[:frames].map { |path, lineno, label, author| Frame.new(path, lineno, label, AUTHORS[author]) }
+      stacks = recording[:stacks].zip(recording[:held]).group_by { |(site), _| site }
+      @lines = stacks.map { |site, rows| line(site, frames, rows) }.sort_by { rank(_1) }.freeze
+      # The lines that are or may be growing, and how many blocks each has of each size.
+      recording[:suspects] = lines.reject { trend(_1.site) == :level }.to_h { [_1, recording[:lines][_1.site].last] }
     end
 
     def allocations = recording[:allocations]
@@ -52,12 +59,10 @@ module CumoPool
     end
 
     # A table of the first +top+ lines, and the verdict.
-    def to_s(top = 10) = ProfileText.table(self, top)
+    def to_s(top = 10) = "#{ProfileText.table(self, top)}#{verdict}\n"
 
     # Writes one page that works offline. Returns +path+.
     def write_html(path, title: Text.command)
-      # Only now: json loaded earlier would pin its version before the program's Bundler chose one.
-      require_relative "report"
       Report.of_run(self, title).write(path)
       path
     end
@@ -69,10 +74,25 @@ module CumoPool
 
     private
 
-    def line(frames, survival: [], stacks: [], growth_rate: 0.0, **figures)
-      stacks = stacks.map { Stack.new(**_1, frames: frames.values_at(*_1[:frames])) }
-      stacks.sort_by! { [-_1.surviving_bytes, -_1.bytes] }
-      Line.new(**figures, growth_rate:, surviving_bytes: survival.max || 0, stacks: stacks.freeze)
+    def trend(site) = TRENDS[recording[:lines].dig(site, 0) || 0]
+
+    # Each row is a stack, with its bytes before the closing collection.
+    def line(site, frames, rows)
+      stacks = rows.map do |(_, numbers, *figures), held|
+        stack = STACK_FIGURES.zip(figures).to_h
+        stack.merge(frames: frames.values_at(*numbers), garbage_bytes: [held.to_i - stack[:referenced_bytes], 0].max)
+      end
+      sums = [*STACK_FIGURES, :garbage_bytes].to_h { |key| [key, stacks.sum { _1[key] }] }
+      stacks = stacks.map { Stack.new(**_1.slice(*Stack.members)) }.sort_by { [-_1.surviving_bytes, -_1.bytes] }
+      path, lineno, label = *frames[site]
+      Line.new(**sums.merge(growth(site)), path: (path unless site.zero?), lineno:, label:, site:, stacks:)
+    end
+
+    def growth(site)
+      _, rate, kept, projected = recording[:lines][site]
+      return { growth_rate: 0.0, surviving_bytes: kept&.max || 0 } unless trend(site) == :growing
+
+      { growth_rate: rate, surviving_bytes: [*kept, *(projected if kept.last < kept.max / 2)].max }
     end
 
     def rank(line)
@@ -82,5 +102,5 @@ module CumoPool
     end
   end
 
-  ProcessReport.start_from_environment
+  Family.claim("CUMO_MEMORY_POOL_REPORT") { |path, child| ProcessReport.new(path, child:) }
 end

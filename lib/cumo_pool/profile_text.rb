@@ -9,62 +9,49 @@ module CumoPool
     # The library's lines beneath one of the user's. The page has more.
     LIBRARY_LINES = 3
 
-    # Past this many a list is no longer read.
-    HOLDERS = 6
-
-    NOTHING = "Nothing was allocated from the pool."
-    KEY = "Referenced memory was still in use at the end. Garbage"
+    # A profile does not look for growth before this many allocations.
+    SHORT_RUN = 5
+    TOO_SHORT = "The run was too short to tell whether"
 
     class << self
-      def verdict(profile)
-        return NOTHING if profile.lines.empty?
+      # +variable+ is what holds the likeliest leak, if that is known.
+      def verdict(profile, variable = nil)
+        line = profile.recording[:suspects].keys.first or return level(profile)
+        subject = variable ? Text.printable(variable) : line.location
+        extent = extent(line, (" from #{line.location}" if variable))
+        return "#{TOO_SHORT} #{subject} keeps growing; it #{extent}." unless line.growing?
 
-        first, *others = profile.growing
-        return level(profile.lines.max_by(&:referenced_bytes)) unless first
-
-        "#{first.location} keeps growing, by #{rate(first)}, and #{extent(first)}" \
-          "#{"; #{Text.count(others.size, "other line")} also grew" if others.any?}."
+        others = profile.growing.size - 1
+        "#{subject} keeps growing, by #{rate(line)}, and #{extent}" \
+          "#{"; #{Text.count(others, "other line")} also grew" if others.positive?}."
       end
 
+      def let_go?(line) = 2 * line.referenced_bytes < line.surviving_bytes
+
       def table(profile, top)
-        return "#{NOTHING}\n" if profile.lines.empty?
+        return "" if profile.lines.empty?
 
         rows = [[*HEADINGS.values, "count", "growth", "line"], *profile.lines.first(top).flat_map { rows(_1) },
                 [*figures(profile), "", profile.lines.size > top ? "all #{profile.lines.size} lines" : "total"]]
-        rows.each { _1.delete_at(-2) } if profile.growing.empty?
-        "#{Text.table(rows, right: (0...(rows.first.size - 1)).to_a)}#{key(profile)}\n#{verdict(profile)}\n"
-      end
-
-      # A line for each of the first holders, and one for the rest.
-      def holders(holders)
-        rest = holders.drop(HOLDERS)
-        [*holders.first(HOLDERS).map { Text.printable(_1.to_s) },
-         *("and #{Text.count(rest.size)} more, with #{Text.bytes(rest.sum(&:bytes))}" if rest.any?)]
+        Text.table(rows, right: (0..(HEADINGS.size + 1)).to_a)
       end
 
       private
 
       def rate(line) = "#{Text.bytes(line.growth_rate.ceil)}/s"
 
-      def let_go?(line) = 2 * line.referenced_bytes < line.surviving_bytes
+      def extent(line, origin)
+        return "still holds #{Text.bytes(line.referenced_bytes)}#{origin}" unless let_go?(line)
 
-      def extent(line)
-        return "still holds #{Text.bytes(line.referenced_bytes)}" unless let_go?(line)
-
-        "reached #{Text.bytes(line.surviving_bytes)} before its owner went out of scope"
+        "reached #{Text.bytes(line.surviving_bytes)}#{origin} before its owner went out of scope"
       end
 
-      def level(largest)
-        bytes = largest.referenced_bytes
-        return "No line was seen to keep growing, and nothing is still referenced." if bytes.zero?
+      def level(profile)
+        largest = profile.lines.max_by(&:referenced_bytes) or return "Nothing was allocated from the pool."
+        finding = profile.allocations < SHORT_RUN ? "#{TOO_SHORT} a line keeps" : "No line was seen to keep"
+        return "#{finding} growing, and nothing is still referenced." if largest.referenced_bytes.zero?
 
-        "No line was seen to keep growing; #{largest.location} holds the most, #{Text.bytes(bytes)}."
-      end
-
-      def key(profile)
-        return "#{KEY} only waited for the GC." if profile.growing.none? { let_go?(_1) }
-
-        "#{KEY} was not, though a growing line kept it until then."
+        "#{finding} growing; #{largest.location} holds the most, #{Text.bytes(largest.referenced_bytes)}."
       end
 
       def figures(source) = [*HEADINGS.keys.map { Text.bytes(source.public_send(_1)) }, Text.count(source.allocations)]

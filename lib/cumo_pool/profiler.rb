@@ -10,26 +10,25 @@ module CumoPool
     STARTED = :cumo_pool_started_profiler
     LAST = :cumo_pool_last_profile
 
-    def self.start = new(Native.profile_start(*Authors.marks))
-
-    def initialize(id)
-      @id = id
+    def initialize(wants_holders: false)
+      @id = Native.profile_start(Authors.marks, wants_holders)
       @pid = Process.pid
     end
 
     # A profile does not go on in a forked child.
     def inherited? = @pid != Process.pid
 
-    # The profile up to now. This one goes on recording.
-    def so_far = Profiler.new(Native.profile_copy(@id)).finish
+    # The profile up to now. The collection tells garbage from what is referenced, unless one has just run.
+    def so_far(value = nil, collect: true)
+      micros, held = Native.profile_held(@id)
+      GC.start if collect
+      Profile.new(Native.profile_result(@id, micros).update(seconds: micros / 1e6, held:), value)
+    end
 
-    # The collection is what tells garbage from memory that is still referenced.
     def finish(value = nil)
-      Native.profile_close(@id)
-      GC.start
-      Profile.new(Native.profile_result(@id), value)
+      so_far(value)
     ensure
-      Native.profile_discard(@id)
+      Native.stop_observing(@id)
     end
   end
   private_constant :Profiler
@@ -40,7 +39,7 @@ module CumoPool
     def profile
       raise ArgumentError, "CumoPool.profile needs a block" unless block_given?
 
-      profiler = Profiler.start
+      profiler = Profiler.new
       value = yield
       finished = true
       profiler.finish(value)
@@ -55,7 +54,7 @@ module CumoPool
     def start_profile
       raise Error, "a profile has already been started: call CumoPool.stop_profile first" if started_profiler
 
-      Ractor.current[Profiler::STARTED] = Profiler.start
+      Ractor.current[Profiler::STARTED] = Profiler.new
       nil
     end
 

@@ -1,9 +1,5 @@
 # frozen_string_literal: true
 
-require "json"
-require_relative "report/line_data"
-require_relative "text"
-
 module CumoPool
   # One HTML page that holds its data, styles and scripts, and fetches nothing.
   class Report
@@ -11,47 +7,47 @@ module CumoPool
     STYLES = %w[uplot/uPlot.min.css page.css].freeze
     SCRIPTS = %w[uplot/uPlot.iife.min.js common.js tables.js growth.js lines.js timeline.js map.js].freeze
 
-    def self.of_replay(replay, title)
-      kind = replay.to_h[:format] == "log" ? "log" : "table of lifetimes"
-      new(replay.recording.merge(title:, subtitle: "A #{kind}, replayed on a simulated card",
-                                 alarm: replay.misfit_message, notices: replay.notices))
+    # These keep the page's size from following the program's.
+    MAX_LINES = 200
+    MAX_STACKS = 5
+    DRAWN = %i[allocations peak_live_bytes peak_reserved_bytes driver_allocations timeline sizes map start collections
+               census_micros].freeze
+
+    def self.of_run(profile, title, **texts)
+      frames = Hash.new { |numbers, frame| numbers[frame] = numbers.size }
+      lines = profile.lines.first(MAX_LINES).map { describe(_1, profile.recording[:lines].dig(_1.site, 2), frames) }
+      new(title:, subtitle: "Ran for #{Text.duration(profile.seconds)} on Ruby #{RUBY_VERSION}", notices: [],
+          verdict: profile.verdict, **texts, **profile.recording.slice(*DRAWN),
+          lines:, omitted_lines: profile.lines.size - lines.size,
+          frames: frames.keys.map { [_1.location, Text.printable(_1.label), _1.author] })
     end
 
-    def self.of_run(profile, title, ending: nil, holders: [])
-      notices = profile.allocations.zero? ? ["The program allocated nothing from the pool."] : []
-      new(profile.recording.except(:survival, :growing_sizes).merge(
-            LineData.new(profile).to_h,
-            { title:, subtitle: "Ran for #{Text.duration(profile.seconds)} on Ruby #{RUBY_VERSION}", alarm: ending,
-              verdict: (profile.verdict if notices.empty?), notices:,
-              holders: ProfileText.holders(holders) }
-          ))
+    def self.describe(line, kept, frames)
+      numbered = ->(stacks) { stacks.first(MAX_STACKS).map { |it| it.to_h.merge(frames: it.frames.map(&frames)) } }
+      line.to_h.except(:path).merge(
+        kept:, location: line.location, label: Text.printable(line.label), library_lines: numbered[line.library_lines],
+        stacks: numbered[line.stacks], omitted_stacks: line.stacks.drop(MAX_STACKS).size
+      )
     end
 
-    def initialize(data)
-      @data = data.merge(title: Text.printable(data.fetch(:title)), version: VERSION)
+    def initialize(title:, **data)
+      @data = data.merge(title: Text.printable(title), version: VERSION)
     end
 
-    # One pass, so that a placeholder inside a file name is not filled in.
+    # One pass, so that a placeholder inside a file name is not filled in. With no "<", the data cannot end its element.
     def to_html
-      parts = { "{{styles}}" => assets(STYLES), "{{data}}" => json,
-                "{{scripts}}" => "/* uPlot\n#{assets(["uplot/LICENSE"])}*/\n#{assets(SCRIPTS)}" }
-      assets(["page.html"]).gsub(Regexp.union(parts.keys), parts)
+      # Only now: json loaded earlier would pin its version before the program's Bundler chose one.
+      require "json"
+      parts = { "{{styles}}" => assets(*STYLES), "{{data}}" => JSON.generate(@data).gsub("<") { "\\u003c" },
+                "{{scripts}}" => "/* uPlot\n#{assets("uplot/LICENSE")}*/\n#{assets(*SCRIPTS)}" }
+      assets("page.html").gsub(Regexp.union(parts.keys), parts)
     end
 
-    def write(path)
-      File.binwrite(path, to_html)
-    end
+    def write(path) = File.binwrite(path, to_html)
 
     private
 
-    def assets(names)
-      names.map { |name| File.binread(File.join(ASSETS, name)).force_encoding(Encoding::UTF_8) }.join("\n")
-    end
-
-    # With no "<" in it, the data cannot end its script element.
-    def json
-      JSON.generate(@data).gsub("<") { "\\u003c" }
-    end
+    def assets(*names) = names.map { File.binread(File.join(ASSETS, _1)).force_encoding(Encoding::UTF_8) }.join("\n")
   end
   private_constant :Report
 end

@@ -15,27 +15,20 @@ module CumoPool
       private
 
       def table(device)
-        title = device[:name] ? "device #{device[:device]}: #{device[:name]}" : "host memory"
-        "cumo_pool on #{title}\n#{Text.table(sizes(device) + counts(device), right: [1], indent: "  ")}"
-      end
-
-      def sizes(device)
-        used, reserved, limit = device.values_at(:used_bytes, :reserved_bytes, :limit_bytes)
-        [
-          ["used", Text.bytes(used), "peak #{Text.bytes(device[:peak_used_bytes])}"],
-          ["cached", Text.bytes(reserved - used), "largest free block #{Text.bytes(device[:largest_free_bytes])}"],
-          ["reserved", Text.bytes(reserved), "peak #{Text.bytes(device[:peak_reserved_bytes])}"],
-          ["limit", limit ? Text.bytes(limit) : "unknown", ""]
-        ]
-      end
-
-      def counts(device)
+        size = ->(key) { device[key] ? Text.bytes(device[key]) : "unknown" }
         taken, returned = device.values_at(:driver_allocations, :driver_frees)
-        [
+        cached = Text.bytes(device[:reserved_bytes] - device[:used_bytes])
+        rows = [
+          ["used", size[:used_bytes], "peak #{size[:peak_used_bytes]}"],
+          ["cached", cached, "largest free block #{size[:largest_free_bytes]}"],
+          ["reserved", size[:reserved_bytes], "peak #{size[:peak_reserved_bytes]}"],
+          ["limit", size[:limit_bytes], ""],
           ["allocations", Text.count(device[:allocations]), ""],
           ["driver calls", Text.count(taken + returned),
            "#{Text.count(taken)} to allocate, #{Text.count(returned)} to free"]
         ]
+        title = device[:name] ? "device #{device[:device]}: #{device[:name]}" : "host memory"
+        "cumo_pool on #{title}\n#{Text.table(rows, right: [1], indent: "  ")}"
       end
 
       # These are the process's, and the same for every device.
@@ -45,12 +38,9 @@ module CumoPool
       end
 
       def notes
-        notes = []
-        notes << "The pool is off, and these figures leave out what is allocated meanwhile.\n" unless Native.enabled?
-        if Ractor.current == Ractor.main && Attachment.failure
-          notes << "Cumo's arrays are not counted: #{Attachment.failure}\n"
-        end
-        notes
+        failure = Attachment.failure if Ractor.current == Ractor.main
+        [("The pool is off, and these figures leave out what is allocated meanwhile.\n" unless Native.enabled?),
+         ("Cumo's arrays are not counted: #{Text.printable(failure.to_s)}\n" if failure)]
       end
     end
   end

@@ -21,14 +21,13 @@ class DoctorTest < CumoPoolTest
   def test_it_says_whether_this_cumo_has_met_a_card_and_tries_it
     assert_match(/^Cumo +0\.5\.9, which has been tested/, doctor(0, cumo: true))
     text = doctor(0, cumo: { version: "0.16.1", streams: true })
-    assert_match(/^Cumo +0\.16\.1, which has not been tested.*0\.5\.9 has$/, text)
+    assert_match(/^Cumo +0\.16\.1, which has not been tested.*0\.5\.9 and 0\.14\.1 have$/, text)
     assert_match(/^Attached +yes.*\nReuse +yes.*\nResults +right/, text)
   end
 
-  def test_it_lists_each_capability_and_tries_a_scope
-    assert_match(/^  pacing +on\n  scopes +on\n.*^Scope +right: .*array/m, doctor(0, cumo: true))
-    text = doctor(0, cumo: true, env: { CUMO_POOL_TEST_WITHOUT: "fibers" })
-    assert_match(/^  scopes +off, because .*fibers; so scopes only yield\n.*^Scope +not tried/m, text)
+  def test_it_tries_a_scope_unless_they_are_off
+    assert_match(/^Scope +right: .*array/, doctor(0, cumo: true))
+    assert_match(/^Scope +not tried/, doctor(0, cumo: true, env: { CUMO_MEMORY_POOL_SCOPE: "off" }))
   end
 
   def test_with_the_pool_off_it_still_checks_results
@@ -40,7 +39,7 @@ class DoctorTest < CumoPoolTest
     free: [/^Reuse +PROBLEM: a freed array/, "def free = true"],
     collection: [/^Reuse +PROBLEM: .*collection/, "def allocate = super.tap { ($kept ||= []) << self }"],
     result: [/^Results +PROBLEM: .*wrong/, "def +(other) = super(other + 1)"],
-    scope: [/^Scope +PROBLEM: a scope did not free/, "def allocate = CumoPool.keep(super)"],
+    scope: [/^Scope +PROBLEM: a scope did not free/, "def allocate = CumoPool.keep(super).tap { ($kept ||= []) << self }"],
     kept_array: [/^Results +PROBLEM: .*changed/, "def sum = super.tap { ($first ||= self).fill(0) }"]
   }.each do |name, (expected, fault)|
     define_method("test_it_finds_a_cumo_with_a_bad_#{name}") do

@@ -34,10 +34,37 @@ class GrowthTest < CumoPoolTest
       def main; h = []; 100.times { h << CumoPool.allocate(4 << 20) }; end; main
     RUBY
     result = cumo_pool("run", "--report", "out.html", "app.rb")
-    assert_match(%r{^app\.rb:2 keeps growing, by [\d.]+ .iB/s, and (reached|still holds) 400 MiB}, result.stderr)
+    assert_match(%r{^h keeps growing, by [\d.]+ .iB/s, and (reached|still holds) 400 MiB from app\.rb:2}, result.stderr)
     assert_equal ["app.rb:2", "app.rb:1"], page_data("out.html")["lines"].map { _1["location"] }
-    refute_match(/only waited.*\n.*went out of scope/, result.stderr)
-    refute_includes File.binread(path("out.html")), "needs no fix"
+  end
+
+  # The verdict on a profile of +epochs+ that each keep 40 MiB in +blocks+, among +temporaries+.
+  def verdicts_of_short_runs(runs)
+    in_child(<<~RUBY, cumo: true)
+      #{runs}.product([true, false]).map do |(epochs, blocks, temporaries), outlives|
+        outer = []
+        CumoPool.profile do
+          garbage do
+            kept = outlives ? outer : []
+            epochs.times do
+              temporaries.times { cumo_array(KIB) }
+              blocks.times { kept << CumoPool.allocate(40 * MIB / blocks) }
+            end
+          end
+        end.verdict
+      end
+    RUBY
+  end
+
+  def test_a_short_run_names_the_line_or_says_that_it_is_too_short
+    line = File.readlines(__FILE__).index { _1.include?("40 * MIB / blocks) }") } + 1
+    verdicts_of_short_runs([4, 5, 6].product([1, 10], [1, 200])).each do |verdict|
+      assert_match(/\A(The run was too short to tell whether )?\S+:#{line} keeps growing/, verdict)
+    end
+    verdicts_of_short_runs([[5, 1, 0], [5, 1, 200]]).values_at(0, 2).each do |verdict|
+      assert_match(/\A\S+:#{line} keeps growing, .* 200 MiB/, verdict)
+    end
+    verdicts_of_short_runs([[2, 1, 0], [3, 1, 0], [3, 1, 200]]).each { assert_match(/\AThe run was too short/, _1) }
   end
 
   def test_a_leak_grows
@@ -65,7 +92,7 @@ class GrowthTest < CumoPoolTest
   def test_a_replaced_history_is_reported_with_what_it_holds
     write("app.rb", "history = nil\n1.upto(48) { history = CumoPool.allocate(_1 * (32 << 20)) }")
     result = cumo_pool("run", "--report", "out.html", "--limit", "6GiB", "app.rb")
-    assert_match(/^app\.rb:2 keeps growing, by .* and still holds 1\.5 GiB\.$/, result.stderr)
+    assert_match(/^history keeps growing, by .* and still holds 1\.5 GiB from app\.rb:2\.$/, result.stderr)
   end
 
   def test_longer_and_longer_temporaries_a_window_and_a_cache_for_each_request_do_not

@@ -47,7 +47,7 @@ class HoldersTest < CumoPoolTest
   end
 
   def test_a_long_chain_folds_into_one_path
-    assert_equal ["$list → Node → … → Node → data → 20,000 × Buffer[1 B], 19.5 KiB"], holders(<<~RUBY)
+    assert_equal ["$list → Node → … → 20,000 × Buffer[1 B], 19.5 KiB"], holders(<<~RUBY)
       Node = Struct.new(:data, :rest)
       $list = 20_000.times.reduce(nil) { |rest, _| Node.new(CumoPool.allocate(1), rest) }
     RUBY
@@ -107,6 +107,13 @@ class HoldersTest < CumoPoolTest
         def self.name = raise
         def self.constants = raise
       end
+    RUBY
+  end
+
+  def test_control_characters_in_a_name_are_escaped
+    assert_equal ['Pair → \e[2J → 1 × Buffer[8 B], 8 B'], holders(<<~'RUBY').map { _1.delete_prefix("$pair → ") }
+      Pair = Struct.new(:"\e[2J")
+      $pair = Pair.new(CumoPool.allocate(8))
     RUBY
   end
 

@@ -49,7 +49,7 @@ module LeakHunt
     assert_predicate result.status, :success?, result.stderr
     assert_match(%r{/s  #{LEAK}\n.*  tiny_grad-1\.0\.0/lib/tiny_grad\.rb:\d+ in \S*forward\n}, result.stderr)
     assert_equal LEAK, result.stderr[/train\.rb:\d+/]
-    assert_match(/^#{LEAK} keeps growing, by /, result.stderr)
+    assert_match(/^losses keeps growing, by .* from #{LEAK}\b/, result.stderr)
     assert_leak_before_larger_weights page_data("out.html")
   end
 
@@ -76,7 +76,7 @@ module LeakHunt
     result = train("endless", limit: "56MiB")
     assert_match(/: live data holds .*\nStill referenced, by line:\n.* from \S+#{LEAK}, and growing\n/, result.stderr)
     page = page_data("out.html")
-    assert_match(/\A#{LEAK} keeps growing/, page["verdict"])
+    assert_match(/\Alosses keeps growing, .* from #{LEAK}\b/, page["verdict"])
     assert_match(/OutOfMemoryError: .*\nStill referenced, by line:\n/, page["alarm"])
   end
 end

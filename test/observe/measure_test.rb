@@ -27,6 +27,23 @@ class MeasureTest < CumoPoolTest
     RUBY
   end
 
+  def test_the_peak_among_temporaries_takes_few_major_collections
+    peak, majors = in_child(<<~RUBY, cumo: true)
+      objects = Array.new(1_000_000) { Object.new }
+      4.times { GC.start }
+      before = GC.stat(:major_gc_count)
+      [CumoPool.measure(peak: true) { 100.times { cumo_array(MIB) } }.peak_bytes, GC.stat(:major_gc_count) - before]
+    RUBY
+    assert_includes MIB..(2 * MIB), peak
+    assert_operator majors, :<=, 5
+  end
+
+  def test_the_peak_leaves_out_garbage_that_has_grown_old
+    assert_in_epsilon 50 * MIB, in_child(<<~RUBY, cumo: true), 0.25
+      CumoPool.measure(peak: true) { 3.times { garbage { Array.new(50) { cumo_array(MIB) } } } }.peak_bytes
+    RUBY
+  end
+
   def test_it_needs_no_driver_and_passes_on_what_the_block_raises
     assert_equal 0, in_child("CumoPool.measure { nil }.bytes", driver: :stub)
     assert_raises(IOError) { CumoPool.measure { raise IOError } }

@@ -18,7 +18,7 @@ class ProcessReportTest < CumoPoolTest
     result = ruby('Dir.chdir("/"); $kept = Array.new(50) { CumoPool.allocate(1024) }; exit 3')
     assert_equal [3, "\nWrote #{path("page.html")}\n"], [result.status.exitstatus, result.stderr]
     page = page_data("page.html")
-    assert_match(/app\.rb:1 keeps growing, .* still holds 50 KiB\.\z/, page["verdict"])
+    assert_match(/\A\$kept keeps growing, .* still holds 50 KiB from \S*app\.rb:1\.\z/, page["verdict"])
     assert_equal ["$kept → Array → 50 × Buffer[1 KiB], 50 KiB, growing"], page["holders"]
   end
 
@@ -50,6 +50,19 @@ class ProcessReportTest < CumoPoolTest
     RUBY
     assert_predicate result.status, :success?, result.stderr
     assert_equal [[1], [1, 2]], %w[early.html page.html].map { sizes(_1).sort }
+  end
+
+  def test_the_page_follows_minitests_tests_though_the_gem_is_required_after_it
+    program = <<~RUBY
+      require "minitest/autorun"
+      require "cumo_pool"
+      Class.new(Minitest::Test) { def test_it = assert(CumoPool.allocate(7)) }
+      CumoPool.allocate(1)
+    RUBY
+    assert_predicate ruby(program, RUBYOPT: "-I#{LIB}").status, :success?
+    assert_equal [1, 7], sizes("page.html").sort
+    ruby("#{program}raise 'no tests run'", RUBYOPT: "-I#{LIB}")
+    assert_equal [1], sizes("page.html")
   end
 
   def test_bad_settings_warn_at_once_and_leave_the_program_alone

@@ -13,9 +13,9 @@ class ProfileTest < CumoPoolTest
       CumoPool.allocate(500).free
       :done
     end
-    assert_equal [3, 4, 2].map { [File.realpath(__FILE__), line + _1] }, profile.lines.map { [_1.path, _1.lineno] }
+    assert_equal [3, 2, 4].map { [File.realpath(__FILE__), line + _1] }, profile.lines.map { [_1.path, _1.lineno] }
     columns = %i[allocations bytes referenced_bytes]
-    assert_equal [[2, 2000, 2000], [1, 500, 0], [3, 3 * MIB, 0]], profile.lines.map { _1.to_h.values_at(*columns) }
+    assert_equal [[2, 2000, 2000], [3, 3 * MIB, 0], [1, 500, 0]], profile.lines.map { _1.to_h.values_at(*columns) }
     assert_equal [:done, 6, 2000], [profile.value, profile.allocations, profile.to_h[:referenced_bytes]]
     assert_match(/^ +1\.95 KiB .* \S*profile_test\.rb:#{line + 3}$/, profile.to_s.lines[1])
   end

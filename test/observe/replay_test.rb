@@ -63,6 +63,10 @@ class ReplayTest < CumoPoolTest
       %w[replay t.csv --limit lots] => '--limit: unreadable limit "lots"',
       %w[replay t.csv --limit 50%] => "to be a share of",
       %w[replay t.csv --fast] => "invalid option: --fast",
+      ["replay", "--\e[2J\nfast"] => 'invalid option: --\e[2J\nfast',
+      ["replay", "\e[2J\n.csv"] => 'cannot read \e[2J\n.csv: No such file',
+      ["replay", write("snapshot.pickle", "\x80\x04}.")] => "PyTorch memory snapshot; only CSV is read",
+      ["replay", write("trace.json", '{"traceEvents": []}')] => "PyTorch profiler trace; only CSV is read",
       %w[replay] => "one trace file is needed",
       %w[report t.csv] => "-o is needed",
       %w[report t.csv -o ./t.csv] => "it is the input",
@@ -76,6 +80,16 @@ class ReplayTest < CumoPoolTest
     assert_equal 2, replay_json("t.csv")["allocations"]
   end
 
+  def test_endless_live_blocks_are_refused_within_700_megabytes
+    { log: ["Action,Pointer,Size", "allocate,%x,512", "at most 1048576 blocks live at once"],
+      table: ["lower,upper,size", "%d,999999999,512", "at most 2097152 rows"] }.each_value do |header, row, message|
+      rows = %(awk 'BEGIN { print "#{header}"; for (i = 1; ; i++) printf "#{row}\\n", i }')
+      result = run_command("sh", "-c", %(ulimit -v 700000; #{rows} | "$@"), "sh", RbConfig.ruby, EXE, "replay", "-")
+      assert_equal 2, result.status.exitstatus, result.stderr
+      assert_includes result.stderr, message
+    end
+  end
+
   def test_help
     assert_match(/run .*doctor .*replay .*report /m, cumo_pool("--help").stdout)
     assert_includes cumo_pool("help", "replay").stdout, "--limit SIZE"
@@ -87,7 +101,7 @@ class ReplayTest < CumoPoolTest
     pid = spawn(RbConfig.ruby, EXE, "replay", "-", in: input, err: screen)
     [input, screen].each(&:close)
     feed.write(HEADER)
-    feed.write("1,0,free,0x1,1,0\n") until terminal.wait_readable(0.05)
+    feed.write("1,0,free,0x1,1,0\n" * 50_000) until terminal.wait_readable(0.05)
     Process.kill("INT", pid)
     assert_equal Signal.list["INT"], Process.wait2(pid).last.termsig
     assert_match(/\A(\rReplaying: [^\r]+)+\r\e\[K\z/, terminal.readpartial(4096))

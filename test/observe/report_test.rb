@@ -89,7 +89,7 @@ class ReportTest < CumoPoolTest
   end
 
   def assert_first_screen(browser)
-    assert_match(/\Aapp\.rb:47 keeps growing/, browser.text("#verdict"))
+    assert_match(/\A\$kept keeps growing, .* from app\.rb:47/, browser.text("#verdict"))
     assert_operator browser.evaluate("document.querySelector('#growth').getBoundingClientRect().bottom"), :<, 600
     assert_operator browser.evaluate("#{COLOURS}(document.querySelector('#growth canvas'))"), :>, 4
     assert_match(/\Aapp\.rb:47 100 MiB.*other lines 2\.5 MiB\z/, browser.text("#growth-key"))

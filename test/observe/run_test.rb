@@ -55,6 +55,55 @@ class RunTest < CumoPoolTest
     assert_equal "and 2 more, with 3 B", printed_holders(eight).last
   end
 
+  TRAINER = <<~RUBY
+    require "cumo"
+    class Trainer
+      def initialize = (@weights, @history = Array.new(6) { Cumo::SFloat.zeros(1 << 16) }, [])
+      def run = Integer(ARGV[0]).times { Cumo::SFloat.zeros(1 << 18) && @history << Cumo::SFloat.zeros(1 << 18) }
+    end
+    def main = Trainer.new.run
+  RUBY
+
+  def trainer(steps, start = "main", name: "app.rb")
+    write(name, TRAINER + start)
+    result = cumo_pool("run", "--report", "out.html", "--limit", "64MiB", name, steps.to_s, cumo: true)
+    result.stderr.force_encoding(Encoding::UTF_8)
+  end
+
+  def test_the_headline_names_a_variable_that_only_a_finished_method_held
+    ["main", "Thread.new { main }.join", "Fiber.new { main }.resume; GC.start"].each do |start|
+      printed = trainer(40, start)
+      assert_match(/^@history keeps growing, .* 40 MiB from app\.rb:4\b.*\n\nWhat holds it:\n  @history → Array/, printed)
+      assert_match(/\A@history keeps growing/, page_data("out.html")["verdict"])
+    end
+  end
+
+  def test_after_running_out_the_holders_are_those_of_that_moment
+    printed = trainer(1000)
+    blocks = printed[/ in (\d+) blocks from \S+app\.rb:4, and growing/, 1]
+    assert_match(/^@history keeps growing, .*\n\nWhat holds it:\n  @history → Array → 6\d × .*growing\n  @weights/, printed)
+    assert_in_delta Integer(blocks), Integer(printed[/@history → Array → (\d+)/, 1]), 1
+  end
+
+  def test_the_search_for_holders_keeps_nothing_alive_and_loses_no_interrupt
+    write("app.rb", <<~RUBY)
+      require "timeout"
+      def leak(kept = []) = loop { (kept << CumoPool.allocate(8)) && sleep(0.001) }
+      Fiber.new { 5.times { Timeout.timeout(0.1 * (_1 + 1)) { leak } rescue print $!.class, " " } }.resume
+      GC.start
+      print CumoPool.stats[:used_bytes]
+    RUBY
+    assert_equal "#{"Timeout::Error " * 5}0", cumo_pool("run", "--report", "out.html", "app.rb").stdout
+  end
+
+  def test_control_characters_in_a_files_name_are_escaped
+    printed = trainer(1000, name: "a\e[2J\n.rb")
+    assert_includes printed, 'from a\e[2J\n.rb:4'
+    assert_includes printed, 'a\u{1b}[2J\n.rb:4, and growing'
+    # Ruby itself prints the backtrace of the error that ends a program.
+    refute_includes printed[/^cumo_pool on.*^Wrote/m], "\e"
+  end
+
   def test_accented_names_in_the_c_locale
     Dir.mkdir(path("dé"))
     write("dé/é.rb", "$kept = CumoPool.allocate(5)")

@@ -3,7 +3,7 @@
 //! `FUZZ_CASES=1000000` runs longer, and `FUZZ_SEED=n` runs other cases.
 
 use cumo_pool_core::base::{Limit, parse_limit};
-use cumo_pool_core::observe::trace::{Action, Reader, TraceError, replay};
+use cumo_pool_core::observe::trace::{Action, Reader, replay};
 use fastrand::Rng;
 use std::io::{self, Read};
 
@@ -13,8 +13,8 @@ const DEFAULT_CASES: u64 = 3000;
 const TRACES: [&str; 4] = [
     "Thread,Time,Action,Pointer,Size,Stream\n1,23:59:59.999999,allocate,0x10,4096,0x0\n\
      1,00:00:00.000001,allocate,0x20,3000000,0x7\n1,00:00:01.5,allocate failure,(nil),9,0\n1,0,free,0x10,4096,0x0\n",
-    "title\r\n\"size\";\"action\";\"pointer\"\r\n\"1.048.576\";\"allocate\";\"ff\"\r\n;;\r\n\"\";\"free\";\"ff\"\r\n",
-    "id,lower,upper,size\n0,0,5,100\n1,5,9,\"1,024\"\n2,2,2,0\n3,1,7,512.0\n",
+    "title\r\n\"size\";\"action\";\"pointer\"\r\n\"1048576\";\"allocate\";\"ff\"\r\n;;\r\n\"\";\"free\";\"ff\"\r\n",
+    "id,lower,upper,size\n0,0,5,100\n1,5,9,\"1024\"\n2,2,2,0\n3,1,7,512.0\n",
     "size\tupper\tlower\n70000\t3\t1\n# note\n9\t4\t3",
 ];
 const LIMITS: [&str; 6] = ["4096", "512MB", "1.5GiB", "50%", " 0.001 tb ", "16777215.999999999999999TiB"];
@@ -90,7 +90,7 @@ impl Read for Trickle<'_> {
 fn events(input: impl Read) -> Result<Vec<(u64, Action)>, String> {
     let read =
         || Reader::new(input)?.map(|event| event.map(|event| (event.line, event.action))).collect::<Result<_, _>>();
-    read().map_err(|error: TraceError| error.to_string())
+    read().map_err(|error: io::Error| error.to_string())
 }
 
 #[test]
@@ -121,20 +121,20 @@ fn a_refusal_is_one_printable_line_about_a_line_that_exists() {
 fn a_trace_that_reads_replays_to_the_peak_of_a_plain_model() {
     fuzz(&TRACES, |bytes, _| {
         let Ok(events) = events(bytes) else { return };
-        let result = replay(bytes, None).unwrap();
-        let stop = result.misfit.map(|misfit| misfit.line);
+        let (result, pool) = replay(bytes, None).unwrap();
+        let stop = result.misfit.map(|(line, _)| line);
         let (mut live, mut peak) = (std::collections::HashMap::new(), 0);
         for (_, action) in events.into_iter().take_while(|(line, _)| Some(*line) != stop) {
             match action {
-                Action::Allocate { pointer: 0, size: 0, .. } | Action::Failure => None,
+                Action::Allocate { pointer: 0, size: 0, .. } | Action::FailedAllocation => None,
                 Action::Allocate { pointer, size, .. } => live.insert(pointer, size),
                 Action::Free { pointer } => live.remove(&pointer),
             };
             peak = live.values().sum::<u64>().max(peak);
         }
-        assert_eq!(result.recording.ledger.peak_bytes(), peak);
-        let mapped: u64 = result.map.segments.iter().map(|segment| segment.used).sum();
-        assert!(peak <= mapped && mapped <= result.stats.peak_reserved_bytes);
+        assert_eq!(result.recording.ledger.peak_bytes, peak);
+        let mapped: u64 = result.recording.map(usize::MAX).1.concat().iter().map(|span| span.2).sum();
+        assert!(peak <= mapped && mapped <= pool.stats().peak_reserved_bytes);
     });
 }
 

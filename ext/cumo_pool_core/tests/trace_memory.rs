@@ -54,8 +54,8 @@ impl Read for Churn {
 #[test]
 fn memory_does_not_follow_the_length_of_a_log() {
     let steps = 500_000;
-    let result = replay(b"Action,Pointer,Size\n".chain(Churn { step: 0, steps }), None).unwrap();
-    assert_eq!(result.recording.ledger.allocations(), steps);
+    let (result, _) = replay(b"Action,Pointer,Size\n".chain(Churn { step: 0, steps }), None).unwrap();
+    assert_eq!(result.recording.ledger.allocations, steps);
     // Four bytes for each of the million rows would be over this.
     let most_held = MOST_HELD.load(Relaxed);
     assert!(most_held < 4_000_000, "held {most_held} bytes");

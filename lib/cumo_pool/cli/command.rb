@@ -19,16 +19,13 @@ module CumoPool
         parser = OptionParser.new("Usage: cumo-pool #{self.class::USAGE}\n\n#{self.class::PURPOSE}.\n\n", 22, "  ")
         parser.version = VERSION
         define_options(parser)
-        call(parse(parser, arguments))
+        # Whatever follows the script of `run` is the script's.
+        call(is_a?(Run) ? parser.order(arguments) : parser.permute(arguments))
       end
 
       private
 
       def define_options(_parser); end
-
-      def parse(parser, arguments)
-        parser.permute(arguments)
-      end
 
       def misuse(problem)
         raise Failure, "#{problem}\nUsage: cumo-pool #{self.class::USAGE}"
@@ -39,7 +36,7 @@ module CumoPool
         %w[CUMO_MEMORY_POOL_TRACE CUMO_MEMORY_POOL_REPORT].each { ENV.delete(_1) }
         require_relative "../../cumo_pool"
       rescue LoadError, StandardError => e
-        raise Failure, e.message
+        raise Failure, Text.printable(e.message, lines: true)
       end
 
       # Finds out before the long part, and without touching a file that is there.

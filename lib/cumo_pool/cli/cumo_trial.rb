@@ -47,23 +47,17 @@ module CumoPool
         end
 
         def scope(arrays:)
-          temporary = nil
           make = -> { arrays ? fresh : CumoPool.allocate(BYTES) }
-          result = CumoPool.scope { (temporary = make.call) && make.call }
-          raise Failure, "a scope freed its result" if freed?(result)
-          raise Failure, "a scope did not free its temporary" unless freed?(temporary)
+          result = nil
+          left = rise_in(:used_bytes) { result = CumoPool.scope { ROUNDS.times { make.call } && make.call } }
+          raise Failure, "a scope did not free its temporaries" if left > ROUNDS / 2 * BYTES
 
-          "a scope freed a temporary #{arrays ? "array" : "buffer"} and spared its result"
+          # This raises if the result was freed.
+          arrays ? result.to_binary : result.address
+          "a scope freed its temporary #{arrays ? "arrays" : "buffers"} and spared its result"
         end
 
         private
-
-        def freed?(item)
-          item.is_a?(Buffer) ? item.address : item.to_binary
-          false
-        rescue FreedError
-          true
-        end
 
         def fresh = Cumo::UInt8.new(BYTES).allocate
         def expected(round) = Array.new(ELEMENTS) { (_1 * 3) + round }

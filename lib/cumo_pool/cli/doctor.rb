@@ -9,7 +9,7 @@ module CumoPool
       USAGE = "doctor"
       PURPOSE = "Check Ruby, the driver, the cards and Cumo, and show the settings in force"
 
-      TESTED_CUMO = ["0.5.9"].freeze
+      TESTED_CUMO = %w[0.5.9 0.14.1].freeze
       FILE_SETTINGS = %w[CUMO_MEMORY_POOL_TRACE CUMO_MEMORY_POOL_REPORT CUMO_MEMORY_POOL_REPORT_SIGNAL].freeze
 
       def call(arguments)
@@ -18,7 +18,8 @@ module CumoPool
         # Loading the gem removes the variables that would make it write a file.
         @env = Hash.new("").update(ENV.to_h)
         show "Ruby", "#{RUBY_VERSION} (#{RUBY_PLATFORM})"
-        if check("cumo_pool") { extension } && check("Driver") { driver }
+        show "cumo_pool", VERSION
+        if check("Loading") { load_gem } && check("Driver") { driver }
           check("Cumo") { cumo }
           check("Scope") { scope }
           check("Settings") { settings }
@@ -47,15 +48,6 @@ module CumoPool
         false
       end
 
-      def extension
-        load_gem
-        show "cumo_pool", VERSION
-        rows = Native.capabilities.map do |name, reason, loss|
-          [name, reason ? "off, because #{reason}; so #{loss}" : "on"]
-        end
-        puts "Ruby's internals", Text.table(rows, indent: "  ")
-      end
-
       def driver
         found = Native.driver
         show "Driver", "CUDA #{found[:version] / 1000}.#{found[:version] % 1000 / 10}"
@@ -81,7 +73,10 @@ module CumoPool
       def cumo
         require "cumo"
         show "Cumo", "#{Cumo::VERSION}, #{tested(Cumo::VERSION)}"
-        trial if check("Attached") { attachment }
+        return unless check("Attached") { attachment }
+
+        check("Reuse") { show "Reuse", "yes: #{CumoTrial.reuse}" } if Native.enabled?
+        check("Results") { show "Results", "right: #{CumoTrial.results}" }
       rescue LoadError => e
         raise unless e.path == "cumo"
 
@@ -92,7 +87,7 @@ module CumoPool
       def tested(version)
         return "which has been tested with this gem on a card" if TESTED_CUMO.include?(version)
 
-        "which has not been tested with this gem on a card; #{TESTED_CUMO.join(", ")} has"
+        "which has not been tested with this gem on a card; #{TESTED_CUMO.join(" and ")} have"
       end
 
       def attachment
@@ -101,18 +96,11 @@ module CumoPool
         show "Attached", Native.enabled? ? "yes: #{CumoTrial.allocation}" : "yes, with the pool off"
       end
 
-      def trial
-        check("Reuse") { show "Reuse", "yes: #{CumoTrial.reuse}" } if Native.enabled?
-        check("Results") { show "Results", "right: #{CumoTrial.results}" }
-      end
-
       def scope
-        return show("Scope", "not tried, as scopes are not freeing") unless scopes_free?
+        return show("Scope", "not tried, as they are off") unless Native::SCOPE_MODE == :on && Native.enabled?
 
         show "Scope", "right: #{CumoTrial.scope(arrays: defined?(Cumo::NArray))}"
       end
-
-      def scopes_free? = Native::SCOPE_MODE == :on && !Native.capabilities.assoc("scopes")[1]
 
       def settings
         garbage = CumoPool.garbage_limit
@@ -130,9 +118,7 @@ module CumoPool
         puts "Settings", Text.table(rows, indent: "  ")
       end
 
-      def origin(setting)
-        setting.empty? ? "(default)" : "(set to #{setting.inspect})"
-      end
+      def origin(setting) = setting.empty? ? "(default)" : "(set to #{setting.inspect})"
     end
   end
 end

@@ -25,17 +25,11 @@ module CumoPool
       private
 
       def define_options(parser)
-        @report = @limit = nil
         @ruby_options = []
         parser.on("--report PAGE", "Profile by line, and write a page that works offline") { @report = _1 }
         parser.on("--limit SIZE", "The most memory that the pool may hold, such as 8GiB or 50%") { @limit = _1 }
         parser.on("-I DIR", "Add a folder to the load path, as ruby does") { @ruby_options.push("-I", _1) }
         parser.on("-r LIBRARY", "Require a library first, as ruby does") { @ruby_options.push("-r", _1) }
-      end
-
-      # Whatever follows the script is the script's.
-      def parse(parser, arguments)
-        parser.order(arguments)
       end
     end
   end

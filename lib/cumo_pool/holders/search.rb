@@ -1,118 +1,131 @@
 # frozen_string_literal: true
 
 require "objspace"
-require_relative "paths"
-require_relative "roots"
+require_relative "names"
 
 # rubocop:disable Style/CaseEquality -- a BasicObject has no is_a?
 module CumoPool
-  # One breadth-first walk of the heap. It meets each object once, by its shortest path, and calls no
-  # method that a program's own classes could define. A view leads to its base only if nothing else does.
+  # One breadth-first walk of the heap, which meets each object by its shortest path.
   class HolderSearch
     INTERNAL = ObjectSpace::InternalObjectWrapper
-    ALLOCATE = Class.instance_method(:allocate)
+    FOLD = "…"
+    VIEW = "a view"
+    # Containers have no names to repeat, so a chain of them is cut here.
+    MAX_STEPS = 12
 
-    # One array or buffer that has memory. +viewed_bytes+ is nil unless a view led to it.
+    # One array or buffer that has memory. +trail+ is the root, and then a class and perhaps a variable for each object
+    # on the way. +viewed_bytes+ is nil unless only views lead to it.
     Find = Struct.new(:trail, :kind, :bytes, :viewed_bytes)
 
-    # +bindings+ are those of the caller's frames.
-    def initialize(bindings)
-      @roots = HolderRoots.new(bindings)
-      @arrays = HolderPaths.array_class
-      # The queue, and for each object the index of its parent, or else its root: a name or a module.
-      @objects = []
-      @parents = []
-      @seen = {}.compare_by_identity
-      @seen_internal = {}
-      @next = 0
-      @found = []
-      @empty_sizes = {}
-      # The indices of each base's views, until all else has been walked. Then, by its index, the bytes that they show.
-      @views = {}.compare_by_identity
-      @viewed_bytes = {}
-      [self, @objects, @seen, @views, *@roots.excluded].each { @seen[_1] = true }
+    def initialize
+      @arrays = defined?(::Cumo::NArray) ? ::Cumo::NArray : Class.new
+      # By object: what led to it, or its root's name; its trail; what it calls others; and the views of it.
+      @parents, @trails, @names, @views = Array.new(4) { {}.compare_by_identity }
+      @internals = {}
+      @queue = []
     end
 
     def finds
-      @roots.each_round do |roots|
-        roots.each { |root, objects| objects.each { add(_1, root) } }
-        walk
-      end
-      paths = HolderPaths.new(@objects, @parents)
-      @found.map { |index, bytes| Find.new(paths.to(index), kind(@objects[index]), bytes, @viewed_bytes[index]) }
+      each_round { |roots| walk(roots) }
+      @parents.keys.filter_map { find(_1) }.select { _1.bytes.positive? }
     ensure
       # A stale pointer to this search must not keep the program's objects alive.
-      [@objects, @seen].each(&:clear)
+      [@parents, @trails, @names, @views, @queue].each(&:clear)
     end
 
     private
 
-    # A wrapper pins its object and shows the address. Asking it for an id crashes Ruby 4.0.
+    # Roots that the program's author knows come first. No path leads through a module or a thread.
+    def each_round
+      modules = ObjectSpace.each_object(Module).select { HolderNames.ask(Module, :name, _1) }
+      [self, *modules, *Thread.list].each { @parents[_1] = "" }
+      yield HolderNames.roots(Native.bindings.compact, modules).map { |name, value| [name, [value]] }
+      yield modules.map { [HolderNames.ask(Module, :name, _1), children(_1)] }
+      yield Thread.list.map { ["the stack of #{HolderNames.of_thread(_1)}", children(_1)] }
+      yield ObjectSpace.reachable_objects_from_root.map { |_, all| ["the stack or Ruby", without_internals(all)] }
+    end
+
+    # A view leads to its base only if nothing else does.
+    def walk(roots)
+      roots.each { |name, objects| objects.each { add(_1, name) } }
+      until @queue.empty?
+        base = base_of(object = @queue.shift)
+        (@views[base] ||= []) << object if base
+        children(object).each { add(_1, object) unless base.equal?(_1) }
+      end
+      @views.each { |viewed, views| @parents[viewed] ||= views.first }
+    end
+
+    # Most of a large heap is Strings, which hold no arrays.
     def add(object, parent)
-      seen, key = INTERNAL === object ? [@seen_internal, object.inspect] : [@seen, object]
-      return if seen.key?(key)
+      return if String === object || @parents.key?(object)
 
-      seen[key] = true
-      @objects << object
-      @parents << parent
+      @parents[object] = parent
+      @queue << object
     end
 
-    def walk
-      while @next < @objects.size
-        visit(@objects[@next])
-        @next += 1
-        add_bases if @next == @objects.size
-      end
-    end
+    def children(object) = without_internals(ObjectSpace.reachable_objects_from(object) || [])
 
-    def visit(object)
-      children = children_of(object)
-      bytes = own_bytes(object, children)
-      @found << [@next, bytes] if bytes.positive?
-      base = base_of(object, children)
-      (@views[base] ||= []) << @next if base
-      children.each { add(_1, @next) unless base.equal?(_1) }
-    end
+    # Looks through Ruby's internal objects. A wrapper shows its object's address; asking for an id crashes Ruby 4.0.
+    def without_internals(objects)
+      objects.each do |object|
+        next unless INTERNAL === object
 
-    def add_bases
-      @views.each do |base, views|
-        @viewed_bytes[@objects.size] = views.sum { @objects[_1].byte_size } unless @seen.key?(base)
-        add(base, views.first)
-      end
-      @views.clear
-    end
-
-    def children_of(object) = ObjectSpace.reachable_objects_from(object) || []
-
-    # A view refers to one array that is none of its variables.
-    def base_of(object, children)
-      return unless pooled?(object)
-
-      variables = HolderRoots.instance_variables_of(object).map(&:last)
-      children.find { |child| @arrays === child && variables.none? { child.equal?(_1) } }
+        @internals[object.inspect] ||= objects.concat(ObjectSpace.reachable_objects_from(object) || []) && true
+      end.grep_v(INTERNAL)
     end
 
     # An RObject's memory is Ruby's own.
     def pooled?(object) = @arrays === object && !(defined?(::Cumo::RObject) && ::Cumo::RObject === object)
 
-    def own_bytes(object, children)
+    # A view refers to one array that is none of its variables.
+    def base_of(object)
+      ObjectSpace.reachable_objects_from(object).find { @arrays === _1 && !names(object).key?(_1) } if pooled?(object)
+    end
+
+    def find(object)
       if Buffer === object
-        object.freed? ? 0 : object.size
-      else
-        pooled?(object) && !base_of(object, children) && allocated?(object) ? object.byte_size : 0
+        Find.new(trail(object), "Buffer[#{Text.bytes(object.size)}]", object.size) unless object.freed?
+      elsif owns_memory?(object)
+        kind = "#{HolderNames.class_of(object).delete_prefix("Cumo::")}[#{object.shape.join(",")}]"
+        views = @views[object] if @views[object]&.first.equal?(@parents[object])
+        Find.new(trail(object), kind, object.byte_size, views&.sum(&:byte_size))
       end
     end
 
     # Cumo counts an array's memory in its size only while it has some.
-    def allocated?(array)
-      empty = @empty_sizes[array.class] ||= ObjectSpace.memsize_of(ALLOCATE.bind_call(array.class))
-      ObjectSpace.memsize_of(array) - empty >= array.byte_size
+    def owns_memory?(array)
+      return false if !pooled?(array) || base_of(array)
+
+      empty = HolderNames.ask(Class, :allocate, array.class)
+      ObjectSpace.memsize_of(array) - ObjectSpace.memsize_of(empty) >= array.byte_size
     end
 
-    def kind(object)
-      return "Buffer[#{Text.bytes(object.size)}]" if Buffer === object
+    def names(owner)
+      @names[owner] ||= HolderNames.inside(owner).each_with_object({}.compare_by_identity) { _2[_1[1]] ||= _1[0] }
+    end
 
-      "#{HolderPaths.class_name(object).delete_prefix("Cumo::")}[#{object.shape.join(",")}]"
+    # It loops, as a linked list can be deeper than the stack.
+    def trail(object)
+      way = [object]
+      way << @parents[way.last] until @trails.key?(way.last) || String === @parents[way.last]
+      @trails[way.last] ||= [[@parents[way.last]]]
+      way.reverse.each_cons(2) { |parent, child| @trails[child] = extended(@trails[parent], step(parent, child)) }
+      @trails[object]
+    end
+
+    def step(parent, child)
+      name = names(parent)[child]
+      !name && @arrays === parent ? [VIEW] : [HolderNames.class_of(parent), *name]
+    end
+
+    # A path that meets a class again, or a name for the third time, is in a graph, and is cut where that began.
+    def extended(trail, step)
+      return trail if trail.last.last == FOLD
+
+      of_class, of_name = [0, 1].map { |part| (1...trail.size).select { step[1] && trail[_1][part] == step[part] } }
+      cut = [of_class.first, (of_name.first if of_name.size > 1), (MAX_STEPS if trail.size > MAX_STEPS)].compact.min
+      cut ? [*trail.first(cut), [trail[cut].first, FOLD]] : [*trail, step]
     end
   end
   private_constant :HolderSearch

@@ -1,15 +1,19 @@
 // The verdict, and the surviving bytes over time, stacked by line with the likeliest leak on top.
 
-// Bottom first. Each band is a name, a colour and its bytes at each of data.survival_micros.
+// The chart has a point for the start, and one for each full collection.
+const censusMicros = [0, ...(data.census_micros ?? [])];
+const keptBy = (group) => censusMicros.map((_, index) => group.reduce((sum, line) => sum + (line.kept?.[index - 1] ?? 0), 0));
+
+// Bottom first. Each band is a name, a colour and its bytes at each of censusMicros.
 function survivalBands() {
-  const bands = lines.slice(0, COLOURED_LINES).map((line, rank) => [line.location, lineColour(rank), line.survival]);
-  bands.push(["other lines", "line-other", data.other_survival]);
-  return bands.filter(([, , values]) => values?.some((value) => value > 0)).reverse();
+  const bands = lines.slice(0, COLOURED_LINES).map((line, rank) => [line.location, lineColour(rank), keptBy([line])]);
+  bands.push(["other lines", "line-other", keptBy(lines.slice(COLOURED_LINES))]);
+  return bands.filter(([, , values]) => values.some((value) => value > 0)).reverse();
 }
 
 function drawGrowth(bands) {
   const container = byId("growth");
-  let below = data.survival_micros.map(() => 0);
+  let below = censusMicros.map(() => 0);
   // The highest is drawn first, and each lower one covers its share.
   const tops = bands.map(([, , values]) => (below = below.map((sum, index) => sum + values[index]))).reverse();
   const topFirst = [...bands].reverse();
@@ -28,7 +32,7 @@ function drawGrowth(bands) {
       cursor: { y: false, points: { show: false } },
       hooks: { ready: [showValues], setCursor: [showValues] },
     },
-    [data.survival_micros.map((micros) => micros / 1e6), ...tops],
+    [censusMicros.map((micros) => micros / 1e6), ...tops],
     container,
   );
 }

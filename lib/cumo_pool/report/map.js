@@ -7,13 +7,13 @@ const GARBAGE_OPACITY = 0.35;
 
 const rankOfSite = new Map(lines.map((line, rank) => [line.site, rank]));
 let mappedBytes = 0;
-const segments = data.map.segments.map(([size, used, spans]) => {
+const segments = data.map.segments.map(([size, spans]) => {
   const start = mappedBytes;
   mappedBytes += size;
   return {
     start,
     size,
-    used,
+    used: spans.reduce((sum, span) => sum + span[2], 0),
     spans: spans.map(([offset, size, used, blocks, site, garbage]) => (
       { start: start + offset, size, used, blocks, garbage, rank: rankOfSite.get(site) ?? -1 }
     )),

@@ -34,11 +34,12 @@ function showSizes() {
     bar.style.setProperty("--share", share);
     return element("td", "", bar, text);
   };
-  for (const [log2, requests, total] of data.sizes) {
+  for (const [log2, [requests, total]] of data.sizes.entries()) {
+    if (requests === 0) continue;
     const name = element("th", "", bytes(2 ** log2));
     name.scope = "row";
     byId("sizes").tBodies[0].append(
-      element("tr", "", name, cell(requests / most(1), count(requests)), cell(total / most(2), bytes(total))),
+      element("tr", "", name, cell(requests / most(0), count(requests)), cell(total / most(1), bytes(total))),
     );
   }
 }

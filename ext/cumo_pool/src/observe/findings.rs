@@ -1,103 +1,89 @@
-//! What a profile has found about each line, as Ruby data and as the end of an error's message.
+//! What was recorded, as plain Ruby data and as the end of an error's message.
 
-use super::profiler::Profiler;
-use super::sites::{Author, CallStack, Sites};
-use crate::ruby::hash;
+use super::printable;
+use super::profiler::{Profiler, totals};
+use super::sites::Frame;
+use crate::ruby::{fill, hash};
 use cumo_pool_core::base::size::Human;
-use cumo_pool_core::observe::profile::{SiteSurvival, SiteUse};
-use magnus::{Error, RArray, RString, Ruby};
+use cumo_pool_core::observe::profile::{Recording, Trend};
+use magnus::{Error, RHash, Ruby};
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
-use std::fmt::Write;
-use std::time::Duration;
+use std::collections::{BTreeMap, HashMap};
 
 /// How many lines an out-of-memory message names.
 const TOP_LINES: usize = 5;
 
-fn survivals(profiler: &Profiler) -> Vec<SiteSurvival> {
-    let ledger = &profiler.recording.ledger;
-    profiler.survival.sites(ledger.live().map(|block| (block.site, block.requested, block.birth)))
-}
-
-fn text(ruby: &Ruby, bytes: &[u8]) -> RString {
-    ruby.enc_str_new(bytes, ruby.utf8_encoding())
-}
+/// This keeps the worst map of segments under 3 MB of JSON.
+const DRAWN_SEGMENTS: usize = 256;
 
 /// A full collection has just run, so the live blocks are referenced. Nothing if there are none.
 pub fn top_lines(profiler: &Profiler) -> Option<String> {
-    let survivals = survivals(profiler);
-    let mut sites: Vec<_> = profiler.recording.ledger.sites().into_iter().enumerate().collect();
-    sites.retain(|(_, usage)| usage.live_bytes > 0);
-    sites.sort_by_key(|(site, usage)| Reverse((survivals[*site].trend.is_some(), usage.live_bytes)));
-    let mut text = String::from("\nStill referenced, by line:");
-    for &(site, SiteUse { live_bytes, live_blocks, .. }) in sites.iter().take(TOP_LINES) {
-        let plural = if live_blocks == 1 { "" } else { "s" };
-        _ = write!(text, "\n  {} in {live_blocks} block{plural} from ", Human(live_bytes));
-        _ = match profiler.sites.get(site) {
-            Some((path, frame)) => write!(text, "{}:{}", String::from_utf8_lossy(path), frame.line),
-            None => write!(text, "outside Ruby code"),
-        };
-        text.extend(survivals[site].trend.map(|_| ", and growing"));
+    let (ledger, mut growth, mut held) = (&profiler.recording.ledger, profiler.growth.clone(), BTreeMap::new());
+    growth.census(ledger, profiler.micros(), false);
+    for (usage, (line, _)) in ledger.stacks.iter().zip(&profiler.sites.stacks).filter(|it| it.0.live_blocks > 0) {
+        let is_growing = growth.lines[*line as usize].trend == Trend::Growing;
+        let (_, bytes, blocks) = held.entry(*line as usize).or_insert((is_growing, 0, 0));
+        (*bytes, *blocks) = (*bytes + usage.live_bytes, *blocks + usage.live_blocks);
     }
-    (!sites.is_empty()).then_some(text)
+    let mut lines = Vec::from_iter(held);
+    lines.sort_by_key(|&(_, figures)| Reverse(figures));
+    let describe = |&(number, (is_growing, bytes, blocks)): &(usize, _)| {
+        let Frame { path, line, .. } = &profiler.sites.frames[number];
+        let place = if number == 0 { "outside Ruby code".into() } else { format!("{}:{line}", printable(path)) };
+        let (plural, trend) = (if blocks == 1 { "" } else { "s" }, if is_growing { ", and growing" } else { "" });
+        format!("\n  {} in {blocks} block{plural} from {place}{trend}", Human(bytes))
+    };
+    let text: String = lines.iter().take(TOP_LINES).map(describe).collect();
+    (!text.is_empty()).then(|| format!("\nStill referenced, by line:{text}"))
 }
 
-/// The path, line, label and author of each frame. Stacks refer to them by index.
-pub fn frames(ruby: &Ruby, sites: &Sites) -> RArray {
-    ruby.ary_from_iter(sites.frames.iter().map(|frame| {
-        let (path, author) = &sites.files[frame.file as usize];
-        let author = match author {
-            Author::Own => "own",
-            Author::Library => "library",
-            Author::User => "user",
-        };
-        (text(ruby, path), frame.line, text(ruby, &frame.label), ruby.sym_new(author))
+/// What the page draws of a run and of a replay alike.
+pub fn recording(ruby: &Ruby, recording: &Recording) -> Result<RHash, Error> {
+    let (samples, (segments, spans)) = (recording.timeline.samples(), recording.map(DRAWN_SEGMENTS));
+    Ok(hash!(ruby, {
+        allocations: recording.ledger.allocations,
+        peak_live_bytes: recording.ledger.peak_bytes,
+        peak_reserved_bytes: samples.iter().map(|it| it.reserved).max().unwrap_or(0),
+        timeline: ruby.ary_from_iter(samples.iter().map(|it| (it.event, it.micros, it.used, it.reserved))),
+        sizes: recording.ledger.sizes.clone(),
+        map: hash!(ruby, {
+            omitted_segments: segments.len() - spans.len(),
+            omitted_bytes: segments[spans.len()..].iter().sum::<u64>(),
+            segments: ruby.ary_from_iter(segments.iter().copied().zip(spans)),
+        }),
     }))
 }
 
-pub fn lines(ruby: &Ruby, profiler: &Profiler, at_close: &[SiteUse], duration: Duration) -> Result<RArray, Error> {
-    let (survivals, micros) = (survivals(profiler), profiler.survival.sample_micros(duration.as_micros() as u64));
-    let mut stacks: Vec<Vec<&CallStack>> = vec![Vec::new(); at_close.len()];
-    for stack in profiler.sites.stacks.iter().filter(|stack| stack.allocations > 0) {
-        stacks[stack.site as usize].push(stack);
+/// `Profile` in Ruby sums the stacks to lines. A line is known by the number of its frame.
+pub fn profile(ruby: &Ruby, profiler: &Profiler) -> Result<RHash, Error> {
+    let (Profiler { sites, growth, before, .. }, ledger) = (profiler, &profiler.recording.ledger);
+    let (mut at_peak, mut sizes) = (vec![(0, 0); ledger.stacks.len()], vec![HashMap::new(); growth.lines.len()]);
+    for block in ledger.at_peak() {
+        at_peak[block.stack as usize].0 += block.requested;
+        at_peak[block.stack as usize].1 += if block.is_garbage { block.requested } else { 0 };
     }
-    // How many referenced blocks a growing line has of each size, by which their holders are told.
-    let mut growing_sizes = vec![BTreeMap::<u64, u64>::new(); at_close.len()];
-    for block in profiler.recording.ledger.live().filter(|block| survivals[block.site as usize].trend.is_some()) {
-        *growing_sizes[block.site as usize].entry(block.requested).or_default() += 1;
+    for block in ledger.live() {
+        *sizes[sites.stacks[block.stack as usize].0 as usize].entry(block.requested).or_insert(0) += 1;
     }
-    let describe = |stack: &&CallStack| -> Result<_, Error> {
-        Ok(hash!(ruby, {
-            frames: stack.frames.clone(),
-            allocations: stack.allocations,
-            bytes: stack.bytes,
-            referenced_bytes: stack.live_bytes,
-            surviving_bytes: stack.surviving_bytes.max(stack.live_bytes),
-        }))
-    };
-    let sites = profiler.recording.ledger.sites().into_iter().zip(at_close).enumerate();
-    ruby.ary_try_from_iter(sites.filter(|(_, (usage, _))| usage.allocations > 0).map(|(index, (usage, at_close))| {
-        let (site, survival, end) = (profiler.sites.get(index), survivals.get(index), micros.len() - 1);
-        let rate = survival.and_then(|survival| survival.trend).map(|trend| {
-            let micros = micros[end].saturating_sub(micros[trend.from]).max(1);
-            trend.gain(end) / Duration::from_micros(micros).as_secs_f64()
-        });
-        Ok(hash!(ruby, {
-            site: index,
-            path: site.map(|(path, _)| text(ruby, path)),
-            lineno: site.map_or(0, |(_, frame)| frame.line),
-            label: text(ruby, site.map_or(&[], |(_, frame)| &frame.label)),
-            allocations: usage.allocations,
-            bytes: usage.bytes,
-            peak_bytes: usage.peak_bytes,
-            peak_garbage_bytes: usage.peak_garbage_bytes,
-            referenced_blocks: usage.live_blocks,
-            referenced_bytes: usage.live_bytes,
-            garbage_bytes: at_close.live_bytes - usage.live_bytes,
-            growth_rate: rate.unwrap_or(0.0),
-            survival: survival.map(|survival| survival.bytes.clone()).unwrap_or_default(),
-            growing_sizes: ruby.hash_from_iter(growing_sizes[index].clone()),
-            stacks: ruby.ary_try_from_iter(stacks[index].iter().map(describe))?,
-        }))
+    let stacks = sites.stacks.iter().zip(&ledger.stacks).zip(at_peak).zip(&growth.most_kept);
+    let text = |bytes: &[u8]| ruby.enc_str_new(bytes, ruby.utf8_encoding());
+    let frames = sites.frames.iter().map(|it| (text(&it.path), it.line, text(&it.label), it.author as u8));
+    Ok(fill!(ruby, recording(ruby, &profiler.recording)?, {
+        start: (before.0, before.1),
+        driver_allocations: totals().2 - before.2,
+        collections: hash!(ruby, {
+            minor: profiler.collections[0],
+            major: profiler.collections[1],
+            seconds: profiler.collection_time.as_secs_f64(),
+            marks: profiler.marks.clone(),
+        }),
+        frames: ruby.ary_from_iter(frames),
+        stacks: ruby.ary_from_iter(stacks.map(|((((line, frames), it), (peak, garbage)), &kept)| {
+            (*line, frames.clone(), it.allocations, it.bytes, it.live_blocks, it.live_bytes, peak, garbage, kept)
+        })),
+        lines: ruby.ary_from_iter(growth.lines.iter().zip(sizes).map(|(it, sizes)| {
+            (it.trend as u8, it.bytes_per_second, it.kept.clone(), it.projected_bytes(), sizes)
+        })),
+        census_micros: growth.census_micros.clone(),
     }))
 }

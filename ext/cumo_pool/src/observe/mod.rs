@@ -3,27 +3,22 @@
 //! While nothing is watching, an allocation and a free each cost one relaxed load.
 //! Lock order: the observers, then a pool's locks. Nothing under the lock allocates a Ruby object.
 
-mod census;
-pub mod convert;
-mod findings;
+pub mod findings;
 mod measure;
 mod profiler;
 mod sites;
 mod tracer;
-
-pub use sites::{Marks, Sites};
 
 use cumo_pool_core::allocator::Block;
 use cumo_pool_core::base::fork::PerProcess;
 use cumo_pool_core::base::sync::Mutex;
 use cumo_pool_core::base::{Cause, OutOfMemory};
 use cumo_pool_core::pacer::Collection;
-use magnus::{Error, RModule, Ruby};
-use measure::Measure;
-use profiler::Profiler;
+use magnus::prelude::*;
+use magnus::{Error, RModule, Ruby, function};
+use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
-use tracer::Tracer;
 
 const HOW_TO_FIND_THE_LINE: &str = "\nTo find the line that allocated it, run again with \
     CUMO_MEMORY_POOL_REPORT=memory.html. CumoPool.holders names the variables that hold it.";
@@ -31,11 +26,12 @@ const HOW_TO_FIND_THE_LINE: &str = "\nTo find the line that allocated it, run ag
 static WATCHING: AtomicBool = AtomicBool::new(false);
 static OBSERVERS: PerProcess<Mutex<Observers>> = PerProcess::empty();
 
-/// Each comes with the id by which Ruby knows it.
+/// By the ids that Ruby knows them by, and so oldest first. A forked child starts with none.
+#[derive(Default)]
 struct Observers {
-    profilers: Vec<(u64, Profiler)>,
-    tracers: Vec<(u64, Tracer)>,
-    measures: Vec<(u64, Measure)>,
+    profilers: BTreeMap<u64, profiler::Profiler>,
+    tracers: BTreeMap<u64, tracer::Tracer>,
+    measures: BTreeMap<u64, measure::Measure>,
 }
 
 #[inline]
@@ -43,41 +39,30 @@ pub fn is_watching() -> bool {
     WATCHING.load(Relaxed)
 }
 
-/// Never reused, so an id from before a fork finds nothing in the child.
-fn next_id() -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(0);
-    NEXT.fetch_add(1, Relaxed)
-}
-
-/// A forked child starts afresh, but for the trace that the environment asked for.
+#[cold]
 fn with_observers<T>(work: impl FnOnce(&mut Observers) -> T) -> T {
-    let fresh = || {
-        let tracers = Tracer::for_child().map(|tracer| (next_id(), tracer)).into_iter().collect();
-        Mutex::new(Observers { profilers: Vec::new(), tracers, measures: Vec::new() })
-    };
-    let mut observers = OBSERVERS.get_or_init(fresh).lock();
+    let mut observers = OBSERVERS.get_or_init(Mutex::default).lock();
     let result = work(&mut observers);
     WATCHING.store(observers.profilers.len() + observers.tracers.len() + observers.measures.len() > 0, Relaxed);
     result
 }
 
-fn take<T>(observers: &mut Vec<(u64, T)>, id: u64) -> Option<T> {
-    let index = observers.iter().position(|(other, _)| *other == id)?;
-    Some(observers.remove(index).1)
+/// Ids are never reused, so one from before a fork finds nothing in the child.
+fn add<T>(list: fn(&mut Observers) -> &mut BTreeMap<u64, T>, observer: T) -> u64 {
+    static NEXT: AtomicU64 = AtomicU64::new(0);
+    let id = NEXT.fetch_add(1, Relaxed);
+    with_observers(|observers| list(observers).insert(id, observer));
+    id
 }
 
-impl Observers {
-    fn each_profiler(&mut self, mut work: impl FnMut(&mut Profiler)) {
-        self.profilers.iter_mut().for_each(|(_, profiler)| work(profiler));
-    }
+fn stop(id: u64) {
+    with_observers(|it| drop((it.profilers.remove(&id), it.tracers.remove(&id), it.measures.remove(&id))));
+}
 
-    fn each_measure(&mut self, mut work: impl FnMut(&mut Measure)) {
-        self.measures.iter_mut().for_each(|(_, measure)| work(measure));
-    }
-
-    /// Drops the tracers for which `work` fails, with a warning.
-    fn each_tracer(&mut self, mut work: impl FnMut(&mut Tracer) -> std::io::Result<()>) {
-        self.tracers.retain_mut(|(_, tracer)| work(tracer).map_err(|error| tracer.warn_stopped(&error)).is_ok());
+#[inline]
+fn if_watching(work: impl FnOnce(&mut Observers)) {
+    if is_watching() {
+        with_observers(work);
     }
 }
 
@@ -85,22 +70,12 @@ impl Observers {
 /// The block may be null. `from_default` tells the default pool, on or off, from a chosen allocator.
 #[inline]
 pub fn allocated(ruby: impl FnOnce() -> Option<Ruby>, requested: u64, block: &Block, from_default: bool) {
-    if WATCHING.load(Relaxed) {
-        record_allocation(ruby().as_ref(), requested, block, from_default);
-    }
-}
-
-#[cold]
-fn record_allocation(ruby: Option<&Ruby>, requested: u64, block: &Block, from_default: bool) {
-    with_observers(|observers| {
-        observers.each_profiler(|profiler| profiler.allocated(ruby, requested, block));
-        if let Some(ruby) = ruby {
-            observers.each_measure(|measure| measure.allocated(ruby, requested, block));
-        }
+    if_watching(|observers| {
+        let ruby = ruby();
+        observers.profilers.values_mut().for_each(|it| it.allocated(ruby.as_ref(), requested, block.address));
+        observers.measures.values_mut().for_each(|it| it.allocated(ruby.as_ref(), requested, block.address));
         // A trace answers whether a program fits a card, so memory that was put on the host is left out.
-        if from_default || block.kind.is_on_card() {
-            observers.each_tracer(|tracer| tracer.allocated(requested, block));
-        }
+        observers.tracers.retain(|_, it| !(from_default || block.kind.is_on_card()) || it.allocated(requested, block));
     });
 }
 
@@ -108,57 +83,46 @@ fn record_allocation(ruby: Option<&Ruby>, requested: u64, block: &Block, from_de
 /// native thread, or after Ruby is gone, and the address may never have been announced.
 #[inline]
 pub fn freeing(address: u64) {
-    if WATCHING.load(Relaxed) {
-        record_free(address, false);
-    }
+    if_watching(|observers| record_free(observers, address, false));
 }
 
 /// As [`freeing`], where it is known that the program asked for the free and the GC did not.
 #[inline]
 pub fn freeing_by_hand(address: u64) {
-    if WATCHING.load(Relaxed) {
-        record_free(address, true);
-    }
+    if_watching(|observers| record_free(observers, address, true));
 }
 
-#[cold]
-fn record_free(address: u64, by_hand: bool) {
-    with_observers(|observers| {
-        observers.each_profiler(|profiler| profiler.freeing(address, by_hand));
-        observers.each_measure(|measure| measure.freeing(address));
-        observers.each_tracer(|tracer| tracer.freeing(address));
-    });
+fn record_free(observers: &mut Observers, address: u64, by_hand: bool) {
+    observers.profilers.values_mut().for_each(|it| it.freeing(address, by_hand));
+    observers.measures.values_mut().for_each(|it| it.freeing(address));
+    observers.tracers.retain(|_, it| it.freeing(address));
 }
 
 /// After a collection that the pool asked for.
 pub fn collected(collection: Collection, cost: Duration) {
-    if WATCHING.load(Relaxed) {
-        with_observers(|observers| observers.each_profiler(|profiler| profiler.collected(collection, cost)));
-    }
+    if_watching(|all| all.profilers.values_mut().for_each(|it| it.collected(collection == Collection::Major, cost)));
 }
 
 /// Just before the error is raised.
 pub fn failed(details: &OutOfMemory) {
-    if WATCHING.load(Relaxed) {
-        with_observers(|observers| {
-            observers.each_profiler(Profiler::settle_census);
-            observers.each_tracer(|tracer| tracer.failed(details.requested));
-        });
-    }
+    if_watching(|observers| observers.tracers.retain(|_, it| it.failed(details.requested)));
 }
 
 pub fn out_of_memory_message(details: &OutOfMemory) -> String {
     // The oldest profile has seen the most.
-    let lines = with_observers(|observers| findings::top_lines(&observers.profilers.first()?.1));
-    let advice = match details.cause() {
-        Cause::LiveData | Cause::Fragmentation => HOW_TO_FIND_THE_LINE,
-        _ => "",
-    };
-    format!("{details}{}", lines.as_deref().unwrap_or(advice))
+    let lines = with_observers(|observers| findings::top_lines(observers.profilers.values().next()?));
+    let has_holder = matches!(details.cause(), Cause::LiveData | Cause::Fragmentation);
+    format!("{details}{}", lines.as_deref().unwrap_or(if has_holder { HOW_TO_FIND_THE_LINE } else { "" }))
+}
+
+/// A file's name, with what a terminal would act on escaped.
+fn printable(name: &[u8]) -> String {
+    let escape = |it: char| if it.is_control() { it.escape_default().to_string() } else { it.into() };
+    String::from_utf8_lossy(name).chars().map(escape).collect()
 }
 
 pub fn init(native: RModule) -> Result<(), Error> {
-    census::register();
+    native.define_singleton_method("stop_observing", function!(stop, 1))?;
     measure::init(native)?;
     profiler::init(native)?;
     tracer::init(native)

@@ -1,17 +1,17 @@
 //! What a run or a replay did with its memory, in space that follows the live blocks.
 
-mod curve;
+mod growth;
 mod ledger;
-mod lengthening;
-mod map;
 mod recording;
-mod survival;
 mod timeline;
-mod trend;
 
-pub use ledger::{Allocation, Ledger, SiteUse, SizeClass};
-pub use map::{Extent, MapSpan, MappedSegment, SegmentMap};
+pub use growth::{Growth, Trend};
+pub use ledger::{Allocation, Ledger, StackUse};
 pub use recording::Recording;
-pub use survival::{SiteSurvival, Survival};
 pub use timeline::{Sample, Timeline};
-pub use trend::Trend;
+
+/// The item at `index`, after growing the list to hold it.
+fn slot<T: Clone + Default>(items: &mut Vec<T>, index: u32) -> &mut T {
+    items.resize(items.len().max(index as usize + 1), T::default());
+    &mut items[index as usize]
+}

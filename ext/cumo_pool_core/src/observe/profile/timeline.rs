@@ -5,84 +5,51 @@ const MAX_BUCKETS: usize = 2048;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sample {
-    /// Counts allocations and frees from 1.
+    /// Counts the samples from 1.
     pub event: u64,
-    /// Since the start. It never decreases.
     pub micros: u64,
     pub used: u64,
     pub reserved: u64,
 }
 
-#[derive(Clone, Copy)]
-struct Bucket {
-    least_used: Sample,
-    most_used: Sample,
-    most_reserved: Sample,
-    last: Sample,
-}
+/// The samples of a stretch with the least used, the most used and the most reserved, and its last.
+type Bucket = [Sample; 4];
 
-impl Bucket {
-    #[inline]
-    fn absorb(&mut self, later: &Self) {
-        if later.least_used.used < self.least_used.used {
-            self.least_used = later.least_used;
-        }
-        if later.most_used.used > self.most_used.used {
-            self.most_used = later.most_used;
-        }
-        if later.most_reserved.reserved > self.most_reserved.reserved {
-            self.most_reserved = later.most_reserved;
-        }
-        self.last = later.last;
-    }
+fn merge(earlier: Bucket, later: Bucket) -> Bucket {
+    let pick = |index: usize, is_later: bool| if is_later { later[index] } else { earlier[index] };
+    let (least, most) = (pick(0, later[0].used < earlier[0].used), pick(1, later[1].used > earlier[1].used));
+    [least, most, pick(2, later[2].reserved > earlier[2].reserved), later[3]]
 }
 
 /// Invariant: every bucket but the last covers `2^halvings` events.
 #[derive(Clone, Default)]
 pub struct Timeline {
+    pub latest: Sample,
     buckets: Vec<Bucket>,
     halvings: u32,
-    latest: Sample,
 }
 
 impl Timeline {
     /// Amortised constant time.
-    #[inline]
     pub fn record(&mut self, micros: u64, used: u64, reserved: u64) {
         let earlier = self.latest.event;
-        let sample = Sample { event: earlier + 1, micros: micros.max(self.latest.micros), used, reserved };
-        self.latest = sample;
+        self.latest = Sample { event: earlier + 1, micros, used, reserved };
         if (earlier >> self.halvings) as usize == MAX_BUCKETS {
-            self.halve();
+            self.buckets = self.buckets.chunks(2).map(|pair| merge(pair[0], pair[1])).collect();
+            self.halvings += 1;
         }
-        let bucket = Bucket { least_used: sample, most_used: sample, most_reserved: sample, last: sample };
         match self.buckets.get_mut((earlier >> self.halvings) as usize) {
-            Some(open) => open.absorb(&bucket),
-            None => self.buckets.push(bucket),
+            Some(open) => *open = merge(*open, [self.latest; 4]),
+            None => self.buckets.push([self.latest; 4]),
         }
-    }
-
-    pub fn latest(&self) -> Sample {
-        self.latest
     }
 
     /// Real samples in order, among them the highest and the lowest of every stretch.
     pub fn samples(&self) -> Vec<Sample> {
-        let mut samples: Vec<Sample> =
-            self.buckets.iter().flat_map(|b| [b.least_used, b.most_used, b.most_reserved, b.last]).collect();
+        let mut samples = self.buckets.concat();
         samples.sort_unstable_by_key(|sample| sample.event);
         samples.dedup();
         samples
-    }
-
-    fn halve(&mut self) {
-        for index in 0..MAX_BUCKETS / 2 {
-            let mut merged = self.buckets[2 * index];
-            merged.absorb(&self.buckets[2 * index + 1]);
-            self.buckets[index] = merged;
-        }
-        self.buckets.truncate(MAX_BUCKETS / 2);
-        self.halvings += 1;
     }
 }
 

@@ -1,24 +1,18 @@
 //! Reads either kind of trace as a sequence of events.
 
-use super::cell::{self, Parsed};
-use super::header::Column;
-use super::lifetimes::Lifetimes;
 use super::rows::Rows;
-use super::{Format, TraceError};
-use std::io::Read;
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::io::{Error, Read, Result};
+
+/// The rows of a table of lifetimes come in any order, so all are held, in 32 bytes each.
+const MAX_LIFETIMES: usize = 1 << 21;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Action {
-    Allocate {
-        pointer: u64,
-        size: u64,
-        stream: u64,
-    },
-    Free {
-        pointer: u64,
-    },
-    /// An allocation that failed in the recorded run.
-    Failure,
+    Allocate { pointer: u64, size: u64, stream: u64 },
+    Free { pointer: u64 },
+    FailedAllocation,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,95 +23,99 @@ pub struct TraceEvent {
     pub action: Action,
 }
 
-/// Streams a log in constant memory; holds a table of lifetimes whole.
+/// A log is streamed. In a table of lifetimes a block's line stands in for its pointer, so ids may be any text.
 pub struct Reader<R> {
     rows: Rows<R>,
-    lifetimes: Option<Lifetimes>,
+    /// `(lower, line, upper, size)` of each block of a table that is yet to start, the last first.
+    waiting: Vec<(u64, u64, u64, u64)>,
+    /// `(upper, line)` of each live one.
+    live: BinaryHeap<Reverse<(u64, u64)>>,
 }
 
 impl<R: Read> Reader<R> {
-    pub fn new(input: R) -> Result<Self, TraceError> {
-        let mut rows = Rows::new(input)?;
-        let lifetimes = match rows.header.format {
-            Format::Log => None,
-            Format::Lifetimes => Some(Lifetimes::read(&mut rows)?),
-        };
-        Ok(Self { rows, lifetimes })
+    pub fn new(input: R) -> Result<Self> {
+        let mut reader = Self { rows: Rows::new(input)?, waiting: Vec::new(), live: BinaryHeap::new() };
+        while !reader.is_log()
+            && let Some(lifetime) = reader.rows.next(lifetime)?
+        {
+            if reader.waiting.len() == MAX_LIFETIMES {
+                return Err(Error::other(format!("a table of lifetimes may have at most {MAX_LIFETIMES} rows")));
+            }
+            reader.waiting.push(lifetime);
+        }
+        reader.waiting.sort_unstable_by_key(|&lifetime| Reverse(lifetime));
+        Ok(reader)
     }
 
-    pub fn format(&self) -> Format {
-        self.rows.header.format
+    pub fn is_log(&self) -> bool {
+        self.rows.position("Pointer").is_some() || self.rows.position("lower").is_none()
     }
 
     /// Whether the input ended in the middle of a row, which was left out.
-    pub fn cut_off(&self) -> bool {
-        self.rows.cut_off()
+    pub fn is_cut_off(&self) -> bool {
+        self.rows.is_cut_off
     }
 }
 
 impl<R: Read> Iterator for Reader<R> {
-    type Item = Result<TraceEvent, TraceError>;
+    type Item = Result<TraceEvent>;
 
-    #[inline]
     fn next(&mut self) -> Option<Self::Item> {
-        match &mut self.lifetimes {
-            Some(lifetimes) => lifetimes.next().map(Ok),
-            None => self.rows.next(parse).transpose(),
+        if self.is_log() {
+            return self.rows.next(event).transpose();
         }
+        // On a tie, frees come first.
+        if let Some(&Reverse((upper, line))) = self.live.peek()
+            && self.waiting.last().is_none_or(|&(lower, ..)| upper <= lower)
+        {
+            self.live.pop();
+            return Some(Ok(TraceEvent { line, micros: None, action: Action::Free { pointer: line } }));
+        }
+        let (_, line, upper, size) = self.waiting.pop()?;
+        self.live.push(Reverse((upper, line)));
+        Some(Ok(TraceEvent { line, micros: None, action: Action::Allocate { pointer: line, size, stream: 0 } }))
     }
 }
 
-#[derive(Clone, Copy)]
-enum Verb {
-    Allocate,
-    Free,
-    Failure,
+fn lifetime<R: Read>(row: &Rows<R>) -> Result<(u64, u64, u64, u64)> {
+    let (lower, upper) = (number(row, "lower")?, number(row, "upper")?);
+    row.value("upper", "at or after the block's start", |_| (upper >= lower).then_some(()))?;
+    Ok((lower, row.line, upper, number(row, "Size")?))
 }
 
-/// One version of RMM's guide shows `deallocate`.
-const VERBS: [(&str, Verb); 4] = [
-    ("allocate", Verb::Allocate),
-    ("free", Verb::Free),
-    ("deallocate", Verb::Free),
-    ("allocate failure", Verb::Failure),
-];
-
-#[inline]
-fn verb(text: &[u8]) -> Parsed<Verb> {
-    match text {
-        b"allocate" => Ok(Verb::Allocate),
-        b"free" => Ok(Verb::Free),
-        _ => rarer_verb(text),
-    }
+fn event<R: Read>(row: &Rows<R>) -> Result<TraceEvent> {
+    // One version of RMM's guide shows `deallocate`.
+    const VERBS: [&str; 4] = ["allocate", "free", "deallocate", "allocate failure"];
+    let verb = |text: &str| VERBS.into_iter().find(|verb| verb.eq_ignore_ascii_case(text));
+    let has_stream = row.position("Stream").is_some() && row.cell("Stream") != Some(&[]);
+    let stream = if has_stream { handle(row, "Stream")? } else { 0 };
+    let action = match row.value("Action", "allocate, free or allocate failure", verb)? {
+        "allocate" => Action::Allocate { pointer: handle(row, "Pointer")?, size: number(row, "Size")?, stream },
+        "allocate failure" => Action::FailedAllocation,
+        _ => Action::Free { pointer: handle(row, "Pointer")? },
+    };
+    Ok(TraceEvent { line: row.line, micros: row.cell("Time").and_then(time_of_day), action })
 }
 
-#[cold]
-fn rarer_verb(text: &[u8]) -> Parsed<Verb> {
-    let found = VERBS.iter().find(|(name, _)| text.eq_ignore_ascii_case(name.as_bytes()));
-    found.map(|&(_, verb)| verb).ok_or("is not allocate, free or allocate failure")
+/// `1.024` and `1.5E+09` could each be more than one number, so no formatting is read but a data frame's `512.0`.
+fn number<R: Read>(row: &Rows<R>, column: &str) -> Result<u64> {
+    let expected = "a whole number in plain digits, without separators or an exponent";
+    row.value(column, expected, |text| text.strip_suffix(".0").unwrap_or(text).parse().ok())
 }
 
-#[inline]
-fn parse<R: Read>(row: &Rows<R>) -> Result<TraceEvent, TraceError> {
-    let verb = row.value(Column::Action, verb)?;
-    // A cell that the action has no use for may be empty, but not garbled.
-    let blank = |column| row.text(column) == Some(&[]);
-    let pointer = match verb {
-        Verb::Failure if blank(Column::Pointer) => 0,
-        _ => row.value(Column::Pointer, cell::handle)?,
-    };
-    let size = match verb {
-        Verb::Free if blank(Column::Size) => 0,
-        _ => row.number(Column::Size)?,
-    };
-    let stream = match row.header.position(Column::Stream) {
-        Some(_) if !blank(Column::Stream) => row.value(Column::Stream, cell::handle)?,
-        _ => 0,
-    };
-    let action = match verb {
-        Verb::Allocate => Action::Allocate { pointer, size, stream },
-        Verb::Free => Action::Free { pointer },
-        Verb::Failure => Action::Failure,
-    };
-    Ok(TraceEvent { line: row.line(), micros: row.text(Column::Time).and_then(cell::time_of_day), action })
+/// A pointer or a stream. glibc prints a null pointer as `(nil)`.
+fn handle<R: Read>(row: &Rows<R>, column: &str) -> Result<u64> {
+    row.value(column, "a 64-bit hexadecimal number", |text| match text {
+        "(nil)" => Some(0),
+        _ => u64::from_str_radix(text.strip_prefix("0x").or(text.strip_prefix("0X")).unwrap_or(text), 16).ok(),
+    })
+}
+
+/// Reads `HH:MM:SS.ffffff`. Older RMM puts a colon before the fraction.
+fn time_of_day(cell: &[u8]) -> Option<u64> {
+    let text = str::from_utf8(cell).ok()?;
+    let digits = |from, to| text.get(from..to)?.parse::<u64>().ok();
+    let end = text.len().min(15);
+    let micros = digits(9, end).map_or(0, |fraction| fraction * 10u64.pow(15 - end as u32));
+    Some(((digits(0, 2)? * 60 + digits(3, 5)?) * 60 + digits(6, 8)?) * 1_000_000 + micros)
 }

@@ -53,10 +53,6 @@ impl<W: Write> Writer<W> {
         written
     }
 
-    pub fn output(&self) -> &W {
-        &self.output
-    }
-
     fn row(&mut self, thread: u64, time: Duration, action: &str, pointer: u64, request: (u64, u64)) -> io::Result<()> {
         let ((size, stream), seconds, micros) = (request, time.as_secs(), time.subsec_micros());
         let (h, m, s) = (seconds / 3600 % 24, seconds / 60 % 60, seconds % 60);
