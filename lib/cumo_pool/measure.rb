@@ -33,10 +33,10 @@ module CumoPool
     # Returns the peak so far.
     def look
       *, held, most = Native.measure_read(@id)
-      [false, true].each do |full_mark|
+      [false, true].each do |major|
         return @peak if most <= @peak * TOLERANCE
 
-        GC.start(full_mark:)
+        major ? GC.start : Native.collect_young
         most -= held - (held = Native.measure_read(@id)[2])
       end
       @peak = [@peak, most].max
@@ -50,6 +50,7 @@ module CumoPool
     raise ArgumentError, "CumoPool.measure needs a block" unless block
 
     read = -> { [Process.clock_gettime(Process::CLOCK_MONOTONIC), GC.total_time, GC.count] }
+    was_disabled = GC.enable if peak
     id = Native.measure_start
     search = PeakSearch.new(id) if peak
     before = read.call
@@ -60,5 +61,6 @@ module CumoPool
     Measurement.new(value:, seconds:, bytes:, allocations:, gc_seconds: gc_nanoseconds / 1e9, collections:, peak_bytes:)
   ensure
     Native.stop_observing(id) if id
+    GC.disable if was_disabled
   end
 end

@@ -39,7 +39,7 @@ class DoctorTest < CumoPoolTest
     free: [/^Reuse +PROBLEM: a freed array/, "def free = true"],
     collection: [/^Reuse +PROBLEM: .*collection/, "def allocate = super.tap { ($kept ||= []) << self }"],
     result: [/^Results +PROBLEM: .*wrong/, "def +(other) = super(other + 1)"],
-    scope: [/^Scope +PROBLEM: a scope did not free/, "def allocate = CumoPool.keep(super).tap { ($kept ||= []) << self }"],
+    scope: [/^Scope +PROBLEM: a scope did not free/, "def allocate = CumoPool.keep(super).tap { ($all ||= []) << _1 }"],
     kept_array: [/^Results +PROBLEM: .*changed/, "def sum = super.tap { ($first ||= self).fill(0) }"]
   }.each do |name, (expected, fault)|
     define_method("test_it_finds_a_cumo_with_a_bad_#{name}") do

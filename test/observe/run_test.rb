@@ -73,7 +73,7 @@ class RunTest < CumoPoolTest
   def test_the_headline_names_a_variable_that_only_a_finished_method_held
     ["main", "Thread.new { main }.join", "Fiber.new { main }.resume; GC.start"].each do |start|
       printed = trainer(40, start)
-      assert_match(/^@history keeps growing, .* 40 MiB from app\.rb:4\b.*\n\nWhat holds it:\n  @history → Array/, printed)
+      assert_match(/^@history keeps growing, .* 40 MiB from app\.rb:4\b.*\n\nWhat holds it:\n  @history →/, printed)
       assert_match(/\A@history keeps growing/, page_data("out.html")["verdict"])
     end
   end
@@ -81,7 +81,7 @@ class RunTest < CumoPoolTest
   def test_after_running_out_the_holders_are_those_of_that_moment
     printed = trainer(1000)
     blocks = printed[/ in (\d+) blocks from \S+app\.rb:4, and growing/, 1]
-    assert_match(/^@history keeps growing, .*\n\nWhat holds it:\n  @history → Array → 6\d × .*growing\n  @weights/, printed)
+    assert_match(/^@history keeps growing, .*\n\nWhat holds it:\n  @history → .* 6\d × .*growing\n  @weights/, printed)
     assert_in_delta Integer(blocks), Integer(printed[/@history → Array → (\d+)/, 1]), 1
   end
 

@@ -48,13 +48,14 @@ module CumoPool
     # size. Holders are taken, best match first, until they account for three quarters of the line.
     def likeliest(wanted)
       matches = @groups.map { |path, finds| [path, *match(finds.map(&:bytes).select(&wanted).tally, wanted)] }
-      left = wanted.sum { _1 * _2 } * 0.75
-      ranked = matches.select { _2.positive? }.sort_by { |_, shared, alike| -shared * shared.fdiv(alike) }
+      left = total(wanted) * 0.75
+      ranked = matches.select { _1[1].positive? }.sort_by { |_, shared, alike| -shared * shared.fdiv(alike) }
       ranked.take_while { |_, shared| (left -= shared) > -shared }.map(&:first)
     end
 
     # The bytes that a holder could have from the line, and all that it has in those sizes.
-    def match(counts, wanted) = [counts.sum { _1 * [_2, wanted[_1]].min }, counts.sum { _1 * _2 }]
+    def match(counts, wanted) = [counts.sum { |size, count| size * [count, wanted[size]].min }, total(counts)]
+    def total(counts) = counts.sum { |size, count| size * count }
 
     def holder(path, finds, growing)
       contents = finds.group_by(&:kind).sort_by { |_, alike| -alike.sum(&:bytes) }.to_h.transform_values(&:size)

@@ -48,8 +48,8 @@ module CumoPool
       end
 
       def in_thread(thread)
-        shared = thread.thread_variables.map { [_1, thread.thread_variable_get(_1)] }
-        (thread.keys.map { [_1, thread[_1]] } + shared).map { |key, value| ["#{of_thread(thread)}[#{key.inspect}]", value] }
+        thread.keys.map { ["#{of_thread(thread)}[#{_1.inspect}]", thread[_1]] } +
+          thread.thread_variables.map { ["#{of_thread(thread)}[#{_1.inspect}]", thread.thread_variable_get(_1)] }
       end
 
       def in_module(owner)

@@ -102,7 +102,7 @@ module CumoPool
     end
 
     def names(owner)
-      @names[owner] ||= HolderNames.inside(owner).each_with_object({}.compare_by_identity) { _2[_1[1]] ||= _1[0] }
+      @names[owner] ||= {}.compare_by_identity.tap { |all| HolderNames.inside(owner).each { all[_1[1]] ||= _1[0] } }
     end
 
     # It loops, as a linked list can be deeper than the stack.

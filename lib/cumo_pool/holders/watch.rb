@@ -21,13 +21,15 @@ module CumoPool
       @spent = Hash.new(0)
       # The latest search that found a variable for a line, by its site, and the one at the latest error.
       @searches = {}
+      # An error is raised again by each rescue that passes it on.
+      @seen = ObjectSpace::WeakMap.new
       self.class.all << self
       TracePoint.new(:raise) { look(_1.raised_exception) if _1.raised_exception in AnyOutOfMemory }.enable
     end
 
     # Interrupts wait meanwhile, so that +search+ rescues none of the program's.
     def look(error = nil)
-      return if @profiler.inherited? || (error && error.equal?(@error))
+      return if @profiler.inherited? || @seen.key?(error)
       return if 2 * @spent[error.nil?] > SPARE_SECONDS + (began = now) - @started
 
       Thread.handle_interrupt(Object => :never) { search(error) }
@@ -52,7 +54,7 @@ module CumoPool
       profile = @profiler.so_far(collect: false)
       found = note(HolderGroups.new(profile)) if error || profile.recording[:suspects].any?
       @searches[:error] = found if error
-      @error = error || @error
+      @seen[error] = true if error
     rescue StandardError
       nil
     end

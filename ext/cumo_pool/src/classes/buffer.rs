@@ -8,7 +8,8 @@ use super::stream;
 use crate::allocate::{self, Caller, Origin, route};
 use crate::ruby::error::{self, OrRaise};
 use crate::ruby::{argument, gvl, process};
-use crate::{gc, observe, scope};
+use crate::vm::objects;
+use crate::{gc, scope};
 use cumo_pool_core::allocator::Request;
 use cumo_pool_core::base::{Owner, Result as CoreResult};
 use cumo_pool_core::buffer::Buffer;
@@ -16,8 +17,9 @@ use cumo_pool_core::runtime::Runtime;
 use magnus::prelude::*;
 use magnus::rb_sys::{AsRawValue, FromRawValue, protect};
 use magnus::typed_data::Obj;
-use magnus::{Error, RModule, RString, Ruby, Symbol, Value, function, method};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use magnus::{Error, RModule, RString, Ruby, Symbol, Value};
+use crate::ruby::{function, method};
+use std::sync::OnceLock;
 
 #[derive(magnus::TypedData)]
 #[magnus(class = "CumoPool::Buffer", free_immediately, frozen_shareable, size)]
@@ -25,7 +27,8 @@ pub struct RubyBuffer {
     inner: Buffer,
     pitch: Option<u64>,
     origin: Origin,
-    freed_by_scope: AtomicBool,
+    /// The line of the scope that freed it.
+    freed_at: OnceLock<Box<str>>,
 }
 
 impl magnus::DataTypeFunctions for RubyBuffer {
@@ -63,6 +66,12 @@ fn allocate_pitched(
     RubyBuffer::create(ruby, Some(from), size, pitch, stream, zero)
 }
 
+/// Zero for anything but a live buffer.
+pub fn buffer_address(object: Value) -> u64 {
+    let is_buffer = objects::data_type(object).is_some_and(|of| of.name() == b"CumoPool::Buffer");
+    is_buffer.then(|| <&RubyBuffer>::try_convert(object).ok()?.inner.address().ok()).flatten().unwrap_or(0)
+}
+
 impl RubyBuffer {
     fn create(
         ruby: &Ruby,
@@ -83,28 +92,26 @@ impl RubyBuffer {
         let allocator = allocator.unwrap_or_else(|| runtime.defaults.clone());
         // SAFETY: Ruby can build allocators only over real memory, and only buffers free as `Owner::Buffer`.
         let inner = unsafe { Buffer::new(&runtime.gauge, &runtime.quarantine, allocator, block, size, stream) };
-        let buffer = Self { inner, pitch, origin, freed_by_scope: AtomicBool::new(false) };
+        let buffer = Self { inner, pitch, origin, freed_at: OnceLock::new() };
         gc::report(size as isize);
         if zero {
             buffer.waiting(ruby, |inner| inner.zero(0, size))?;
         }
         let buffer = ruby.obj_wrap(buffer);
-        if scope::is_adopting() {
+        if scope::is_any_open() {
             scope::adopt(ruby, buffer.as_value(), 0);
         }
         Ok(buffer)
     }
 
-    fn free_for_scope(ruby: &Ruby, this: &Self) -> Result<(), Error> {
-        let was_live = !this.inner.is_freed();
-        let freed = Self::free(ruby, this);
-        this.freed_by_scope.store(was_live && this.inner.is_freed(), Relaxed);
-        freed
+    fn free_for_scope(ruby: &Ruby, this: &Self, line: String) -> Result<(), Error> {
+        Self::free(ruby, this).map(|()| _ = this.freed_at.set(line.into()))
     }
 
     /// The buffer, unless a scope has freed it. Its own error would not name the cause.
     fn usable(&self, ruby: &Ruby) -> Result<&Buffer, Error> {
-        if self.freed_by_scope.load(Relaxed) { Err(scope::freed_error(ruby, "buffer")) } else { Ok(&self.inner) }
+        let refuse = |line: &str| Err(scope::freed_error(ruby, line, &format!("buffer of {} bytes", self.inner.size())));
+        self.freed_at.get().map_or(Ok(&self.inner), |line| refuse(line))
     }
 
     fn waiting<T>(&self, ruby: &Ruby, work: impl FnOnce(&Buffer) -> CoreResult<T>) -> Result<T, Error> {
@@ -161,7 +168,7 @@ impl RubyBuffer {
         let (size, before) = (argument::bytes(ruby, "size", size)?, this.inner.size());
         let inner = this.usable(ruby)?;
         allocate::block(Caller::Buffer(ruby), this.origin, Request::new(size, Owner::Buffer), |_, request| {
-            inner.resize(size, request.effort, observe::freeing_by_hand)
+            inner.resize(size, request.effort, allocate::freeing_by_hand)
         })
         .or_raise(ruby)?;
         gc::report(size as isize - before as isize);
@@ -184,9 +191,9 @@ impl RubyBuffer {
     }
 
     fn free(ruby: &Ruby, this: &Self) -> Result<(), Error> {
-        let freed = match this.inner.try_free(observe::freeing_by_hand) {
+        let freed = match this.inner.try_free(allocate::freeing_by_hand) {
             Some(freed) => freed,
-            None => gvl::without(|| this.inner.free(observe::freeing_by_hand))?,
+            None => gvl::without(|| this.inner.free(allocate::freeing_by_hand))?,
         };
         this.note_free(&freed);
         freed.map(drop).or_raise(ruby)
@@ -209,7 +216,7 @@ impl RubyBuffer {
 
 impl Drop for RubyBuffer {
     fn drop(&mut self) {
-        let freed = self.inner.free(observe::freeing);
+        let freed = self.inner.free(allocate::freeing);
         self.note_free(&freed);
         if let Err(error) = freed {
             error::report_failed_free(&error);
@@ -239,6 +246,6 @@ pub fn init(ruby: &Ruby, gem: RModule, native: RModule) -> Result<(), Error> {
     class.define_method("record", method!(RubyBuffer::record, 1))?;
     class.define_method("use_on", method!(RubyBuffer::use_on, 1))?;
     class.define_method("free", method!(RubyBuffer::free, 0))?;
-    class.define_private_method("free_for_scope", method!(RubyBuffer::free_for_scope, 0))?;
+    class.define_private_method("free_for_scope", method!(RubyBuffer::free_for_scope, 1))?;
     class.define_method("freed?", method!(|this: &RubyBuffer| this.inner.is_freed(), 0))
 }

@@ -2,12 +2,12 @@
 
 use crate::observe::findings;
 use crate::ruby::error::OrRaise;
-use crate::ruby::fill;
+use crate::ruby::{fill, function};
 use crate::vm::copy_bytes;
 use cumo_pool_core::base::{Limit, parse_limit};
 use cumo_pool_core::observe::trace;
 use magnus::prelude::*;
-use magnus::{Error, RHash, RModule, RString, Ruby, function};
+use magnus::{Error, RHash, RModule, RString, Ruby};
 use std::io::{self, Read};
 
 /// Of the trace format, and of the result's keys.

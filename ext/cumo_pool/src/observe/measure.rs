@@ -1,9 +1,12 @@
 //! One running `CumoPool.measure`: what a single Ruby thread allocates and holds.
 
 use super::{add, with_observers};
+use crate::ruby::function;
+use crate::vm::collect;
+use cumo_pool_core::pacer::Collection;
 use magnus::prelude::*;
 use magnus::rb_sys::AsRawValue;
-use magnus::{Error, RModule, Ruby, function};
+use magnus::{Error, RModule, Ruby};
 use rustc_hash::FxHashMap;
 
 #[derive(Default)]
@@ -44,5 +47,7 @@ fn read(id: u64) -> (u64, u64, u64, u64) {
 
 pub fn init(native: RModule) -> Result<(), Error> {
     native.define_singleton_method("measure_start", function!(start, 0))?;
+    native
+        .define_singleton_method("collect_young", function!(|ruby: &Ruby| collect::now(ruby, Collection::Minor), 0))?;
     native.define_singleton_method("measure_read", function!(read, 1))
 }

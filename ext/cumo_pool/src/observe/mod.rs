@@ -9,13 +9,14 @@ mod profiler;
 mod sites;
 mod tracer;
 
+use crate::ruby::function;
 use cumo_pool_core::allocator::Block;
 use cumo_pool_core::base::fork::PerProcess;
 use cumo_pool_core::base::sync::Mutex;
 use cumo_pool_core::base::{Cause, OutOfMemory};
 use cumo_pool_core::pacer::Collection;
 use magnus::prelude::*;
-use magnus::{Error, RModule, Ruby, function};
+use magnus::{Error, RModule, Ruby};
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::time::Duration;

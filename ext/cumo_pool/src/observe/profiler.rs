@@ -2,14 +2,14 @@
 
 use super::sites::{Marks, Sites};
 use super::{add, findings, with_observers};
-use crate::ruby::{process, system};
+use crate::ruby::{function, process, system};
 use crate::vm::collect;
 use crate::vm::job::job;
 use cumo_pool_core::base::size::round;
 use cumo_pool_core::observe::profile::{Growth, Recording};
 use cumo_pool_core::pool::{Pool, Stats};
 use magnus::prelude::*;
-use magnus::{Error, RHash, RModule, Ruby, function};
+use magnus::{Error, RHash, RModule, Ruby};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 

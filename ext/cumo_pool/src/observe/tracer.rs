@@ -1,11 +1,11 @@
 //! One running trace. Writing needs no Ruby.
 
 use super::{OBSERVERS, add, printable, with_observers};
-use crate::ruby::system;
+use crate::ruby::{function, system};
 use cumo_pool_core::allocator::Block;
 use cumo_pool_core::observe::trace::Writer;
 use magnus::prelude::*;
-use magnus::{Error, RModule, function};
+use magnus::{Error, RModule};
 use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;

@@ -1,8 +1,13 @@
 //! Turning the core's errors into the exceptions that `lib/cumo_pool/errors.rb` declares.
 
 use cumo_pool_core::base::Error as CoreError;
+use magnus::error::ErrorType;
+use magnus::prelude::*;
+use magnus::rb_sys::AsRawValue;
+use rb_sys::VALUE;
 use magnus::value::{InnerValue, Lazy, Opaque};
-use magnus::{Error, ExceptionClass, Object, RModule, Ruby, function};
+use magnus::{Error, ExceptionClass, RModule, Ruby};
+use crate::ruby::{function};
 use std::io::Write;
 use std::sync::OnceLock;
 
@@ -72,6 +77,32 @@ pub fn to_ruby(ruby: &Ruby, error: &CoreError) -> Error {
         CoreError::UnknownBlock(_) | CoreError::InUse { .. } | CoreError::NeedsMoreEffort => ruby.get_inner(&GENERAL),
     };
     Error::new(class, error.to_string())
+}
+
+/// Raises `error`, or an interrupt that arrives meanwhile. `leaving` runs after the last check for interrupts.
+///
+/// # Safety
+/// No frame that it leaves may own anything.
+pub unsafe fn raise(ruby: &Ruby, error: Error, leaving: fn(&Ruby)) -> ! {
+    unsafe extern "C" fn begin(exception: VALUE) -> VALUE {
+        // SAFETY: it is an exception, and the frame owns nothing.
+        unsafe { rb_sys::rb_exc_raise(exception) }
+    }
+
+    let made = match error.error_type() {
+        ErrorType::Error(class, text) => class.new_instance((text.as_ref(),)).map_or_else(|it| it, Error::from),
+        _ => error.clone(),
+    };
+    drop(error);
+    let mut tag = 0;
+    // SAFETY: the caller's promise. `made` is an exception or a jump, and owns nothing.
+    unsafe {
+        let exception = made.value().map(AsRawValue::as_raw);
+        exception.inspect(|&exception| _ = rb_sys::rb_protect(Some(begin), exception, &mut tag));
+        leaving(ruby);
+        crate::vm::stacks::wipe_once_unwound(ruby);
+        if exception.is_some() { rb_sys::rb_jump_tag(tag) } else { magnus::rb_sys::resume_error(made) }
+    }
 }
 
 pub trait OrRaise<T> {

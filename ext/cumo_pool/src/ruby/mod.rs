@@ -1,10 +1,10 @@
 //! Talking to Ruby: arguments, errors, the GVL and interrupts, and the state of the process.
 
 pub mod argument;
-#[forbid(unsafe_code)]
 pub mod error;
 pub mod gvl;
 pub mod interrupts;
+pub mod methods;
 pub mod process;
 pub mod system;
 
@@ -25,6 +25,7 @@ macro_rules! hash {
     };
 }
 
+pub(crate) use methods::{entry, function, method};
 pub(crate) use {fill, hash};
 
 pub fn init(ruby: &Ruby, native: RModule) -> Result<(), Error> {
