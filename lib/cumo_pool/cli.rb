@@ -19,10 +19,10 @@ module CumoPool
         # File names need not be valid in the locale's encoding, and OptionParser fails on those that are not.
         name, *rest = arguments.map { |argument| argument.valid_encoding? ? argument : argument.b }
         dispatch(name, rest)
-      rescue OptionParser::ParseError => e
-        complain("#{e.reason}: #{Text.printable(e.args.join(" "))}")
-      rescue Failure => e
-        complain(e.message)
+      rescue Failure, OptionParser::ParseError => e
+        message = e.is_a?(Failure) ? e.message : "#{e.reason}: #{Text.printable(e.args.join(" "))}"
+        $stderr.write("cumo-pool: #{message}\n")
+        BAD_INPUT
       rescue Interrupt
         # Dying of the signal, and not exiting, is what stops a shell loop too.
         trap("INT", "SYSTEM_DEFAULT")
@@ -36,7 +36,7 @@ module CumoPool
         case name
         when "-h", "--help", "help" then COMMANDS.key?(arguments[0]) ? dispatch(arguments[0], ["--help"]) : show(usage)
         when "-v", "--version" then show("cumo-pool #{VERSION}")
-        when nil then complain("a command is needed\n\n#{usage}")
+        when nil then raise Failure, "a command is needed\n\n#{usage}"
         else COMMANDS.fetch(name) { raise Failure, "unknown command #{name.inspect}\n\n#{usage}" }.new.start(arguments)
         end
       end
@@ -49,11 +49,6 @@ module CumoPool
       def show(text)
         puts text
         SUCCESS
-      end
-
-      def complain(message)
-        $stderr.write("cumo-pool: #{message}\n")
-        BAD_INPUT
       end
     end
   end

@@ -20,7 +20,9 @@ class DoctorTest < CumoPoolTest
 
   def test_it_says_whether_this_cumo_has_met_a_card_and_tries_it
     assert_match(/^Cumo +0\.5\.9, which has been tested/, doctor(0, cumo: true))
-    text = doctor(0, cumo: { version: "0.16.1", streams: true })
+    assert_match(/^Cumo +0\.14\.1, which has been tested/, doctor(0, cumo: { flavour: :newest }))
+    later = write("later.rb", 'module Cumo; VERSION = "0.16.1"; end')
+    text = doctor(0, cumo: { flavour: :newest }, env: { RUBYOPT: "-r#{later}" })
     assert_match(/^Cumo +0\.16\.1, which has not been tested.*0\.5\.9 and 0\.14\.1 have$/, text)
     assert_match(/^Attached +yes.*\nReuse +yes.*\nResults +right/, text)
   end

@@ -76,6 +76,7 @@ class ReportTest < CumoPoolTest
       [1200, 360].each do |width|
         browser.visit(path("out.html"), width:)
         assert_first_screen browser
+        assert_equal 100, browser.evaluate("segments.flatMap(it => it.spans).filter(it => it.rank === 0).length")
         shown = -> { browser.evaluate("[...document.querySelectorAll('.line')].filter(e => e.offsetHeight).length") }
         assert_equal 8, shown.call
         browser.evaluate("['#lines-fold', '#lines button'].forEach(s => document.querySelector(s).click())")

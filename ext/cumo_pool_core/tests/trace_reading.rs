@@ -43,6 +43,7 @@ fn a_saved_log_reads_as_the_clean_one() {
         ("semicolons", LOG.replace(',', ";").into()),
         ("sep line", format!("sep=;\n{}", LOG.replace(',', ";")).into()),
         ("tabs", LOG.replace(',', "\t").into()),
+        ("bars", LOG.replace(',', "|").into()),
         ("quotes", each_row(|row| format!("\"{}\"", row.join("\",\""))).into()),
         ("a data frame's numbers", LOG.replace(",4096,", ",4096.0,").into()),
         ("padding", LOG.replace(',', " , ").into()),
@@ -106,7 +107,7 @@ fn a_broken_row_is_named_by_line_and_column() {
         ("7,0,allocate,0x1,,0", &format!("line 7, column 5 (Size): \"\" {PLAIN}")),
         ("7,0,allocate,0xg,1,0", "line 7, column 4 (Pointer): \"0xg\" is not a 64-bit hexadecimal number"),
         ("7,0,\x1b[2J,0x1,1,0", "line 7, column 3 (Action): \"\\u{1b}[2J\" is not allocate, free or allocate failure"),
-        ("7,0,allocate,0x1,1,024,0", "line 7 has more cells than the header's 6"),
+        ("7,0,allocate,0x1,1,024,0", "line 7 needs 6 cells, and has 7"),
     ] {
         for line_end in ["\n", "\r\n", "\r"] {
             for last in ["", "\n"] {
@@ -114,10 +115,7 @@ fn a_broken_row_is_named_by_line_and_column() {
             }
         }
     }
-    assert_eq!(
-        refusal(format!("{LOG}7,0,allocate\n")),
-        "line 5, column 4 (Pointer): \"\" is not a 64-bit hexadecimal number"
-    );
+    assert_eq!(refusal(format!("{LOG}7,0,allocate\n")), "line 5 needs 6 cells, and has 3");
     assert_eq!(
         refusal("id,lower,upper,size\n0,9,3,1\n"),
         "line 2, column 3 (upper): \"3\" is not at or after the block's start"

@@ -10,10 +10,7 @@ module CumoPool
 
       class << self
         def allocation
-          array = nil
-          taken = rise_in(:used_bytes) { array = fresh }
-          array.free
-          raise Failure, "a test array did not come from the pool" if taken < BYTES
+          raise Failure, "a test array did not come from the pool" if rise_in(:used_bytes) { @kept = fresh } < BYTES
 
           "a test array came from the pool"
         end
@@ -25,7 +22,7 @@ module CumoPool
           raise Failure, "a freed array's memory was not used again" if cut > BYTES
 
           # A stale pointer on the stack may keep a few.
-          left = rise_in(:used_bytes) { drop }
+          left = rise_in(:used_bytes) { ROUNDS.times { fresh } && GC.start }
           raise Failure, "a collection did not free dropped arrays" if left > ROUNDS / 2 * BYTES
 
           "freed and collected arrays go back to the pool"
@@ -64,11 +61,6 @@ module CumoPool
 
         # In Cumo's compatible mode a sum is a Float already.
         def number(sum) = sum.is_a?(Numeric) ? sum : sum.extract_cpu
-
-        def drop
-          ROUNDS.times { fresh }
-          GC.start
-        end
 
         # Earlier garbage goes first, or its release could hide the rise.
         def rise_in(*counters)

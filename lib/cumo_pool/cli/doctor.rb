@@ -21,7 +21,7 @@ module CumoPool
         show "cumo_pool", VERSION
         if check("Loading") { load_gem } && check("Driver") { driver }
           check("Cumo") { cumo }
-          check("Scope") { scope }
+          check("Scope") { show "Scope", scope }
           check("Settings") { settings }
         end
         puts "", @problems.zero? ? "No problems found." : "Found #{Text.count(@problems, "problem")}."
@@ -97,10 +97,12 @@ module CumoPool
       end
 
       def scope
-        return show("Scope", "not tried, as they are off") unless Native::SCOPE_MODE == :on && Native.enabled?
+        return "not tried, as it is set to #{scope_setting}" unless scope_setting == "on"
 
-        show "Scope", "right: #{CumoTrial.scope(arrays: defined?(Cumo::NArray))}"
+        Native.enabled? ? "right: #{CumoTrial.scope(arrays: defined?(Cumo::NArray))}" : "not tried, as the pool is off"
       end
+
+      def scope_setting = @env["CUMO_MEMORY_POOL_SCOPE"].scrub.strip.downcase.sub(/\A\z/, "on")
 
       def settings
         garbage = CumoPool.garbage_limit
@@ -112,7 +114,7 @@ module CumoPool
           "CUMO_MEMORY_POOL_GC" => Native.pacing? ? "on" : "off",
           "CUMO_MEMORY_POOL_GARBAGE" => garbage ? Text.bytes(garbage) : "none",
           "CUMO_MEMORY_POOL_IDLE" => idle ? format("%g s", idle) : "off",
-          "CUMO_MEMORY_POOL_SCOPE" => Native::SCOPE_MODE.name,
+          "CUMO_MEMORY_POOL_SCOPE" => Text.printable(scope_setting),
           **FILE_SETTINGS.to_h { [_1, @env[_1].empty? ? "off" : "on"] }
         }.map { |name, value| [name, value, origin(@env[name])] }
         puts "Settings", Text.table(rows, indent: "  ")

@@ -8,12 +8,10 @@ module CumoPool
 
     @all = []
 
-    class << self
-      attr_reader :all
+    def self.add(watch) = @all << watch
 
-      # The extension calls this soon after each of a profile's full collections.
-      def after_census = (all.each(&:look) if Ractor.current == Ractor.main)
-    end
+    # The extension calls this soon after each of a profile's full collections.
+    def self.after_census = (@all.each(&:look) if Ractor.current == Ractor.main)
 
     def initialize(profiler)
       @profiler = profiler
@@ -23,7 +21,7 @@ module CumoPool
       @searches = {}
       # An error is raised again by each rescue that passes it on.
       @seen = ObjectSpace::WeakMap.new
-      self.class.all << self
+      self.class.add(self)
       TracePoint.new(:raise) { look(_1.raised_exception) if _1.raised_exception in AnyOutOfMemory }.enable
     end
 

@@ -14,8 +14,8 @@ const segments = data.map.segments.map(([size, spans]) => {
     start,
     size,
     used: spans.reduce((sum, span) => sum + span[2], 0),
-    spans: spans.map(([offset, size, used, blocks, site, garbage]) => (
-      { start: start + offset, size, used, blocks, garbage, rank: rankOfSite.get(site) ?? -1 }
+    spans: spans.map(([offset, size, used, blocks, stack, garbage]) => (
+      { start: start + offset, size, used, blocks, garbage, rank: rankOfSite.get(data.sites?.[stack]) ?? -1 }
     )),
   };
 });

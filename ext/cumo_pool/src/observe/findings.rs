@@ -82,7 +82,7 @@ pub fn profile(ruby: &Ruby, profiler: &Profiler) -> Result<RHash, Error> {
             (*line, frames.clone(), it.allocations, it.bytes, it.live_blocks, it.live_bytes, peak, garbage, kept)
         })),
         lines: ruby.ary_from_iter(growth.lines.iter().zip(sizes).map(|(it, sizes)| {
-            (it.trend as u8, it.bytes_per_second, it.kept.clone(), it.projected_bytes(), sizes)
+            (it.trend as u8, it.bytes_per_second, it.kept.clone(), it.projected_bytes, sizes)
         })),
         census_micros: growth.census_micros.clone(),
     }))

@@ -31,6 +31,8 @@ pub struct Line {
     pub bytes_per_second: f64,
     /// What each census found, beside [`Growth::census_micros`].
     pub kept: Vec<u64>,
+    /// What a growing line would hold by the latest census, had its owner not gone out of scope.
+    pub projected_bytes: u64,
     /// The clock, the bytes kept and the line's allocations when `trend` was judged.
     judged: (u64, u64, u64),
     allocations: u64,
@@ -120,6 +122,7 @@ impl Growth {
                 (line.trend, line.judged) = (trend, (now, kept, line.allocations));
                 line.bytes_per_second = 2.0 * (gains[1] + gains[2]) as f64 / seconds;
             }
+            line.projected_bytes = (line.judged.1 as f64 * line.allocations as f64 / line.judged.2 as f64) as u64;
         }
         self.census_micros.push(micros);
     }
@@ -132,13 +135,6 @@ fn trend(gains: [u64; 4], count: u64, keeps_most: bool) -> Trend {
         3.. => Trend::Unsure,
         2 if keeps_most && gained[0] && !gained[1] => Trend::Unsure,
         _ => Trend::Level,
-    }
-}
-
-impl Line {
-    /// What a growing line would hold by now, had its owner not gone out of scope.
-    pub fn projected_bytes(&self) -> u64 {
-        (self.judged.1 as f64 * self.allocations as f64 / self.judged.2.max(1) as f64).round() as u64
     }
 }
 
@@ -222,7 +218,7 @@ mod tests {
                     run.garbage.extend(std::mem::replace(&mut kept, fresh).into_iter().chain([temporary]));
                 }
                 let lines = run.end(kept, is_out_of_scope);
-                let grown = [0, 1].map(|it| (lines[it].trend == Trend::Growing).then(|| lines[it].projected_bytes()));
+                let grown = [0, 1].map(|it| (lines[it].trend == Trend::Growing).then(|| lines[it].projected_bytes));
                 assert!(check(steps * caches * BYTES, grown), "{grown:?}: {steps} steps, {caches}, {is_out_of_scope}");
             }
         }

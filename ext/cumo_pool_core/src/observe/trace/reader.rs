@@ -25,6 +25,7 @@ pub struct TraceEvent {
 
 /// A log is streamed. In a table of lifetimes a block's line stands in for its pointer, so ids may be any text.
 pub struct Reader<R> {
+    pub is_log: bool,
     rows: Rows<R>,
     /// `(lower, line, upper, size)` of each block of a table that is yet to start, the last first.
     waiting: Vec<(u64, u64, u64, u64)>,
@@ -34,21 +35,16 @@ pub struct Reader<R> {
 
 impl<R: Read> Reader<R> {
     pub fn new(input: R) -> Result<Self> {
-        let mut reader = Self { rows: Rows::new(input)?, waiting: Vec::new(), live: BinaryHeap::new() };
-        while !reader.is_log()
-            && let Some(lifetime) = reader.rows.next(lifetime)?
-        {
-            if reader.waiting.len() == MAX_LIFETIMES {
+        let (mut rows, mut waiting) = (Rows::new(input)?, Vec::new());
+        let is_log = rows.position("Pointer").is_some() || rows.position("lower").is_none();
+        while !is_log && let Some(lifetime) = rows.next(lifetime)? {
+            if waiting.len() == MAX_LIFETIMES {
                 return Err(Error::other(format!("a table of lifetimes may have at most {MAX_LIFETIMES} rows")));
             }
-            reader.waiting.push(lifetime);
+            waiting.push(lifetime);
         }
-        reader.waiting.sort_unstable_by_key(|&lifetime| Reverse(lifetime));
-        Ok(reader)
-    }
-
-    pub fn is_log(&self) -> bool {
-        self.rows.position("Pointer").is_some() || self.rows.position("lower").is_none()
+        waiting.sort_unstable_by_key(|&lifetime| Reverse(lifetime));
+        Ok(Self { is_log, rows, waiting, live: BinaryHeap::new() })
     }
 
     /// Whether the input ended in the middle of a row, which was left out.
@@ -61,7 +57,7 @@ impl<R: Read> Iterator for Reader<R> {
     type Item = Result<TraceEvent>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        if self.is_log() {
+        if self.is_log {
             return self.rows.next(event).transpose();
         }
         // On a tie, frees come first.
@@ -87,8 +83,7 @@ fn event<R: Read>(row: &Rows<R>) -> Result<TraceEvent> {
     // One version of RMM's guide shows `deallocate`.
     const VERBS: [&str; 4] = ["allocate", "free", "deallocate", "allocate failure"];
     let verb = |text: &str| VERBS.into_iter().find(|verb| verb.eq_ignore_ascii_case(text));
-    let has_stream = row.position("Stream").is_some() && row.cell("Stream") != Some(&[]);
-    let stream = if has_stream { handle(row, "Stream")? } else { 0 };
+    let stream = if row.cell("Stream").is_some_and(|cell| !cell.is_empty()) { handle(row, "Stream")? } else { 0 };
     let action = match row.value("Action", "allocate, free or allocate failure", verb)? {
         "allocate" => Action::Allocate { pointer: handle(row, "Pointer")?, size: number(row, "Size")?, stream },
         "allocate failure" => Action::FailedAllocation,

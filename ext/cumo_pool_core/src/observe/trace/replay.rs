@@ -39,7 +39,7 @@ pub fn replay(input: impl Read, limit: Option<u64>) -> io::Result<(Replay, Arc<P
     let card = SimulatedSource::with_capacity(Kind::Managed, limit.unwrap_or(u64::MAX));
     let pools = [Arc::new(Pool::new(Arc::new(card), PoolOptions::default()).map_err(io::Error::other)?)];
     let (mut reader, mut streams) = (Reader::new(input)?, FxHashSet::default());
-    let mut replay = Replay { is_log: reader.is_log(), ..Replay::default() };
+    let mut replay = Replay { is_log: reader.is_log, ..Replay::default() };
     while replay.misfit.is_none()
         && let Some(event) = reader.next().transpose()?
     {

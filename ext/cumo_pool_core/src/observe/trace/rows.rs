@@ -149,10 +149,10 @@ impl<R: Read> Rows<R> {
 
     /// A value past the last column means that the cells have slipped, as by an unquoted `1,024`.
     fn check_width(&self) -> Result<()> {
-        if (self.width..self.row.len()).all(|index| self.row[index].trim_ascii().is_empty()) {
-            return Ok(());
-        }
-        Err(Error::other(format!("line {} has more cells than the header's {}", self.line, self.width)))
+        let (line, cells, width) = (self.line, self.row.len(), self.width);
+        let has_all = self.positions.iter().flatten().all(|&index| index < cells);
+        let is_right = has_all && (width..cells).all(|index| self.row[index].trim_ascii().is_empty());
+        is_right.then_some(()).ok_or_else(|| Error::other(format!("line {line} needs {width} cells, and has {cells}")))
     }
 }
 
