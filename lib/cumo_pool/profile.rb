@@ -90,9 +90,8 @@ module CumoPool
 
     def growth(site)
       _, rate, kept, projected = recording[:lines][site]
-      return { growth_rate: 0.0, surviving_bytes: kept&.max || 0 } unless trend(site) == :growing
-
-      { growth_rate: rate, surviving_bytes: [*kept, *(projected if kept.last < kept.max / 2)].max }
+      { growth_rate: trend(site) == :growing ? rate : 0.0,
+        surviving_bytes: trend(site) == :level ? kept&.max.to_i : [projected, kept.last].max }
     end
 
     def rank(line)

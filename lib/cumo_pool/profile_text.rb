@@ -18,12 +18,11 @@ module CumoPool
       def verdict(profile, variable = nil)
         line = profile.recording[:suspects].keys.first or return level(profile)
         subject = variable ? Text.printable(variable) : line.location
-        extent = extent(line, (" from #{line.location}" if variable))
-        return "#{TOO_SHORT} #{subject} keeps growing; it #{extent}." unless line.growing?
+        return "#{TOO_SHORT} #{subject} keeps growing; #{line.location} #{extent(line)}." unless line.growing?
 
         others = profile.growing.size - 1
-        "#{subject} keeps growing, by #{rate(line)}, and #{extent}" \
-          "#{"; #{Text.count(others, "other line")} also grew" if others.positive?}."
+        "#{subject} keeps growing, by #{rate(line)}, #{variable ? "from #{line.location}, which" : "and"} " \
+          "#{extent(line)}#{"; #{Text.count(others, "other line")} also grew" if others.positive?}."
       end
 
       def let_go?(line) = 2 * line.referenced_bytes < line.surviving_bytes
@@ -40,10 +39,10 @@ module CumoPool
 
       def rate(line) = "#{Text.bytes(line.growth_rate.ceil)}/s"
 
-      def extent(line, origin)
-        return "still holds #{Text.bytes(line.referenced_bytes)}#{origin}" unless let_go?(line)
+      def extent(line)
+        return "still holds #{Text.bytes(line.referenced_bytes)}" unless let_go?(line)
 
-        "reached #{Text.bytes(line.surviving_bytes)}#{origin} before its owner went out of scope"
+        "reached #{Text.bytes(line.surviving_bytes)} before its owner went out of scope"
       end
 
       def level(profile)

@@ -15,10 +15,11 @@ module CumoPool
 
     def self.of_run(profile, title, **texts)
       frames = Hash.new { |numbers, frame| numbers[frame] = numbers.size }
-      lines = profile.lines.first(MAX_LINES).map { describe(_1, profile.recording[:lines].dig(_1.site, 2), frames) }
+      recording = profile.recording
+      lines = profile.lines.first(MAX_LINES).map { describe(_1, recording[:lines].dig(_1.site, 2), frames) }
       new(title:, subtitle: "Ran for #{Text.duration(profile.seconds)} on Ruby #{RUBY_VERSION}", notices: [],
-          verdict: profile.verdict, **texts, **profile.recording.slice(*DRAWN),
-          lines:, omitted_lines: profile.lines.size - lines.size, sites: profile.recording[:stacks].map(&:first),
+          verdict: profile.verdict, **texts, **recording.slice(*DRAWN),
+          lines:, omitted_lines: profile.lines.size - lines.size, sites: recording[:stacks].map(&:first),
           frames: frames.keys.map { [_1.location, Text.printable(_1.label), _1.author] })
     end
 

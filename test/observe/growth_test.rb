@@ -34,7 +34,8 @@ class GrowthTest < CumoPoolTest
       def main; h = []; 100.times { h << CumoPool.allocate(4 << 20) }; end; main
     RUBY
     result = cumo_pool("run", "--report", "out.html", "app.rb")
-    assert_match(%r{^h keeps growing, by [\d.]+ .iB/s, and (reached|still holds) 400 MiB from app\.rb:2}, result.stderr)
+    assert_match(%r{^h keeps growing, by [\d.]+ .iB/s, from app\.rb:2, which (reached|still holds) 400 MiB},
+                 result.stderr)
     assert_equal ["app.rb:2", "app.rb:1"], page_data("out.html")["lines"].map { _1["location"] }
   end
 
@@ -92,7 +93,7 @@ class GrowthTest < CumoPoolTest
   def test_a_replaced_history_is_reported_with_what_it_holds
     write("app.rb", "history = nil\n1.upto(48) { history = CumoPool.allocate(_1 * (32 << 20)) }")
     result = cumo_pool("run", "--report", "out.html", "--limit", "6GiB", "app.rb")
-    assert_match(/^history keeps growing, by .* and still holds 1\.5 GiB from app\.rb:2\.$/, result.stderr)
+    assert_match(/^history keeps growing, by .* from app\.rb:2, which still holds 1\.5 GiB\.$/, result.stderr)
   end
 
   def test_longer_and_longer_temporaries_a_window_and_a_cache_for_each_request_do_not

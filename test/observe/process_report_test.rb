@@ -18,7 +18,7 @@ class ProcessReportTest < CumoPoolTest
     result = ruby('Dir.chdir("/"); $kept = Array.new(50) { CumoPool.allocate(1024) }; exit 3')
     assert_equal [3, "\nWrote #{path("page.html")}\n"], [result.status.exitstatus, result.stderr]
     page = page_data("page.html")
-    assert_match(/\A\$kept keeps growing, .* still holds 50 KiB from \S*app\.rb:1\.\z/, page["verdict"])
+    assert_match(/\A\$kept keeps growing, .* from \S*app\.rb:1, which still holds 50 KiB\.\z/, page["verdict"])
     assert_equal ["$kept → Array → 50 × Buffer[1 KiB], 50 KiB, growing"], page["holders"]
   end
 

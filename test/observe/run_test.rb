@@ -73,8 +73,24 @@ class RunTest < CumoPoolTest
   def test_the_headline_names_a_variable_that_only_a_finished_method_held
     ["main", "Thread.new { main }.join", "Fiber.new { main }.resume; GC.start"].each do |start|
       printed = trainer(40, start)
-      assert_match(/^@history keeps growing, .* 40 MiB from app\.rb:4\b.*\n\nWhat holds it:\n  @history →/, printed)
+      assert_match(/^@history keeps growing, .* from app\.rb:4, .* 40 MiB.*\n\nWhat holds it:\n  @history →/, printed)
       assert_match(/\A@history keeps growing/, page_data("out.html")["verdict"])
+    end
+  end
+
+  def test_a_small_leak_is_told_from_the_weights_and_the_activations_of_its_own_line
+    FileUtils.mkdir_p(path("vendor"))
+    write("vendor/net.rb", <<~RUBY)
+      def forward
+        $weights ||= Array.new(8) { CumoPool.allocate(4 << 20) }
+        activations = Array.new(30) { CumoPool.allocate(1 << 20) }
+        activations.clear && CumoPool.allocate(4096)
+      end
+    RUBY
+    ["", "$losses = "].each do |global|
+      write("app.rb", "load 'vendor/net.rb'\ndef train(losses = #{global}[]) = 200.times { losses << forward }\ntrain")
+      printed = cumo_pool("run", "--report", "out.html", "app.rb").stderr
+      assert_match(/^\$?losses keeps growing, .* from app\.rb:2\b/, printed)
     end
   end
 

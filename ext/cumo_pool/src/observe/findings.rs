@@ -5,10 +5,10 @@ use super::profiler::{Profiler, totals};
 use super::sites::Frame;
 use crate::ruby::{fill, hash};
 use cumo_pool_core::base::size::Human;
-use cumo_pool_core::observe::profile::{Recording, Trend};
+use cumo_pool_core::observe::profile::{Line, Recording, Trend};
 use magnus::{Error, RHash, Ruby};
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 /// How many lines an out-of-memory message names.
 const TOP_LINES: usize = 5;
@@ -57,16 +57,14 @@ pub fn recording(ruby: &Ruby, recording: &Recording) -> Result<RHash, Error> {
 /// `Profile` in Ruby sums the stacks to lines. A line is known by the number of its frame.
 pub fn profile(ruby: &Ruby, profiler: &Profiler) -> Result<RHash, Error> {
     let (Profiler { sites, growth, before, .. }, ledger) = (profiler, &profiler.recording.ledger);
-    let (mut at_peak, mut sizes) = (vec![(0, 0); ledger.stacks.len()], vec![HashMap::new(); growth.lines.len()]);
+    let mut at_peak = vec![(0, 0); ledger.stacks.len()];
     for block in ledger.at_peak() {
         at_peak[block.stack as usize].0 += block.requested;
         at_peak[block.stack as usize].1 += if block.is_garbage { block.requested } else { 0 };
     }
-    for block in ledger.live() {
-        *sizes[sites.stacks[block.stack as usize].0 as usize].entry(block.requested).or_insert(0) += 1;
-    }
     let stacks = sites.stacks.iter().zip(&ledger.stacks).zip(at_peak).zip(&growth.most_kept);
     let text = |bytes: &[u8]| ruby.enc_str_new(bytes, ruby.utf8_encoding());
+    let line = |it: &Line| (it.trend as u8, it.bytes_per_second, it.kept.clone(), it.projected_bytes, it.sizes.clone());
     let frames = sites.frames.iter().map(|it| (text(&it.path), it.line, text(&it.label), it.author as u8));
     Ok(fill!(ruby, recording(ruby, &profiler.recording)?, {
         start: (before.0, before.1),
@@ -81,9 +79,7 @@ pub fn profile(ruby: &Ruby, profiler: &Profiler) -> Result<RHash, Error> {
         stacks: ruby.ary_from_iter(stacks.map(|((((line, frames), it), (peak, garbage)), &kept)| {
             (*line, frames.clone(), it.allocations, it.bytes, it.live_blocks, it.live_bytes, peak, garbage, kept)
         })),
-        lines: ruby.ary_from_iter(growth.lines.iter().zip(sizes).map(|(it, sizes)| {
-            (it.trend as u8, it.bytes_per_second, it.kept.clone(), it.projected_bytes, sizes)
-        })),
+        lines: ruby.ary_from_iter(growth.lines.iter().map(line)),
         census_micros: growth.census_micros.clone(),
     }))
 }

@@ -5,6 +5,7 @@
 //! Temporaries and a list that gets cleared leave only recent blocks, and a warm-up or a full cache only early ones.
 
 use super::{Ledger, slot};
+use std::collections::HashMap;
 
 /// With fewer blocks, a few results that were kept would look like a leak.
 const MIN_BLOCKS: u64 = 5;
@@ -31,10 +32,12 @@ pub struct Line {
     pub bytes_per_second: f64,
     /// What each census found, beside [`Growth::census_micros`].
     pub kept: Vec<u64>,
+    /// How many blocks it has of each size that it gained in mid-life, and so neither in a warm-up nor just now.
+    pub sizes: HashMap<u64, u64>,
     /// What a growing line would hold by the latest census, had its owner not gone out of scope.
     pub projected_bytes: u64,
-    /// The clock, the bytes kept and the line's allocations when `trend` was judged.
-    judged: (u64, u64, u64),
+    /// The clock, the bytes kept, the line's allocations and its gain in the middle quarters when `trend` was judged.
+    judged: (u64, u64, u64, u64),
     allocations: u64,
     bytes: u64,
     /// The clock and the microseconds of its first allocation.
@@ -95,32 +98,37 @@ impl Growth {
             *most = usage.live_bytes.max(*most);
             stack.is_temporary |= stack.rises > 2 && usage.live_blocks == 0;
         }
-        // For each line: the bytes gained in each quarter, the number of gains, and the bytes kept.
-        let mut found = vec![([0; 4], 0, 0); self.lines.len()];
+        // For each line: the bytes gained in each quarter, the number of gains, the bytes kept, and their sizes.
+        let mut found = vec![([0u64; 4], 0, 0, HashMap::<u64, (u64, bool)>::new()); self.lines.len()];
         for block in ledger.live() {
             let stack = &self.stacks[block.stack as usize];
+            let (gains, count, kept, sizes) = &mut found[stack.line as usize];
             let life = (now + 1 - self.lines[stack.line as usize].first.0).max(now / LIFE_DIVISOR);
-            let (quarter, (gains, count, kept)) =
-                (3 - 4 * (now - block.serial) / life, &mut found[stack.line as usize]);
-            let lengthens = !stack.is_temporary && 4 * stack.longest_pause.max(now - stack.rose_at) < life;
-            if lengthens && stack.rises >= MIN_BLOCKS && quarter == 3 && !(is_making && block.serial == now) {
+            let quarter = 3 - (4 * (now - block.serial) / life) as usize;
+            let is_steady = stack.rises >= MIN_BLOCKS && 4 * stack.longest_pause.max(now - stack.rose_at) < life;
+            let lengthens = is_steady && !stack.is_temporary && quarter == 3 && !(is_making && block.serial == now);
+            if lengthens {
                 gains.iter_mut().for_each(|gain| *gain += block.requested.saturating_sub(stack.first_size) / 4);
-                *count += stack.rises;
             } else {
-                gains[quarter as usize] += block.requested;
-                *count += 1;
+                gains[quarter] += block.requested;
             }
-            *kept += block.requested;
+            (*count, *kept) = (*count + if lengthens { stack.rises } else { 1 }, *kept + block.requested);
+            let (blocks, is_gained) = sizes.entry(block.requested).or_default();
+            (*blocks, *is_gained) = (*blocks + 1, *is_gained || lengthens || quarter == 1 || quarter == 2);
         }
-        for (line, (gains, count, kept)) in self.lines.iter_mut().zip(found) {
+        for (line, (gains, count, kept, sizes)) in self.lines.iter_mut().zip(found) {
             line.kept.resize(self.census_micros.len(), 0);
             line.kept.push(kept);
+            line.sizes = sizes.into_iter().filter(|(_, it)| it.1).map(|(size, (blocks, _))| (size, blocks)).collect();
+            // What is far above the line's pace is only in use at the moment.
+            let kept = kept - gains[3].saturating_sub(GAIN_DIVISOR * gains[1].max(gains[2]));
             // A leak's owner may go out of scope before the end, so a finding outlasts its blocks by a third of the run.
-            let trend = trend(gains, count, 2 * kept >= line.bytes);
-            if trend >= line.trend || 2 * kept >= line.judged.1 || 3 * line.judged.0 < 2 * now {
+            let (trend, middle) = (trend(gains, count, line.bytes), gains[1] + gains[2]);
+            let has_let_go = 2 * kept < line.judged.1 || 2 * middle < line.judged.3;
+            if trend >= line.trend || !has_let_go || 3 * line.judged.0 < 2 * now {
                 let seconds = (micros - line.first.1).max(1) as f64 / 1e6;
-                (line.trend, line.judged) = (trend, (now, kept, line.allocations));
-                line.bytes_per_second = 2.0 * (gains[1] + gains[2]) as f64 / seconds;
+                (line.trend, line.judged) = (trend, (now, kept, line.allocations, middle));
+                line.bytes_per_second = 2.0 * middle as f64 / seconds;
             }
             line.projected_bytes = (line.judged.1 as f64 * line.allocations as f64 / line.judged.2 as f64) as u64;
         }
@@ -128,12 +136,12 @@ impl Growth {
     }
 }
 
-fn trend(gains: [u64; 4], count: u64, keeps_most: bool) -> Trend {
+fn trend(gains: [u64; 4], count: u64, allocated: u64) -> Trend {
     let gained = gains.map(|gain| gain > 0 && GAIN_DIVISOR * gain >= gains[1].max(gains[2]));
     match gained.iter().filter(|&&gained| gained).count() {
         4 if count >= MIN_BLOCKS => Trend::Growing,
         3.. => Trend::Unsure,
-        2 if keeps_most && gained[0] && !gained[1] => Trend::Unsure,
+        2 if gained[0] && !gained[1] && 2 * gains.iter().sum::<u64>() >= allocated => Trend::Unsure,
         _ => Trend::Level,
     }
 }
