@@ -5,16 +5,16 @@ module CumoPool
   module Family
     module_function
 
-    # Yields the path in +variable+, if it is set, and whether an ancestor has claimed it. Else this process does.
-    def claim(variable)
+    # Yields the path in +variable+, if it is set, and whether an ancestor has claimed it in +owner+. Else we do.
+    def claim(variable, owner)
       setting = ENV.fetch(variable, "").b
       return if setting.empty?
 
       # Absolute, because the program may change directory. As bytes, which join in any locale.
       path = File.absolute_path?(setting) ? setting : File.absolute_path(setting, Dir.pwd.b)
-      pid, owned = ENV.fetch("#{variable}_OWNER", "").b.split(":", 2)
+      pid, owned = ENV.fetch(owner, "").b.split(":", 2)
       child = owned == path && pid != Process.pid.to_s
-      ENV["#{variable}_OWNER"] = "#{Process.pid}:#{path}" unless child
+      ENV[owner] = "#{Process.pid}:#{path}" unless child
       yield path, child
     end
 

@@ -11,7 +11,7 @@ module CumoPool
     HOLDERS = 6
 
     # With +prints+, it also prints the lines, the verdict and the holders.
-    def initialize(path, child: false, prints: false)
+    def initialize(path, child, prints: false)
       @path = path
       @title = Text.command
       restart(child)

@@ -101,5 +101,5 @@ module CumoPool
     end
   end
 
-  Family.claim("CUMO_MEMORY_POOL_REPORT") { |path, child| ProcessReport.new(path, child:) }
+  Family.claim("CUMO_MEMORY_POOL_REPORT", "CUMO_MEMORY_POOL_REPORT_OWNER", &ProcessReport.method(:new))
 end

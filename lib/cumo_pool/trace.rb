@@ -53,5 +53,5 @@ module CumoPool
     trace&.stop
   end
 
-  Family.claim("CUMO_MEMORY_POOL_TRACE") { |path, child| Trace.start_for_process(path, child) }
+  Family.claim("CUMO_MEMORY_POOL_TRACE", "CUMO_MEMORY_POOL_TRACE_OWNER", &Trace.method(:start_for_process))
 end

@@ -115,7 +115,7 @@ class RunTest < CumoPoolTest
   def test_control_characters_in_a_files_name_are_escaped
     printed = trainer(1000, name: "a\e[2J\n.rb")
     assert_includes printed, 'from a\e[2J\n.rb:4'
-    assert_includes printed, 'a\u{1b}[2J\n.rb:4, and growing'
+    assert_includes page_data("out.html")["alarm"], 'a\u{1b}[2J\n.rb:4, and growing'
     # Ruby itself prints the backtrace of the error that ends a program.
     refute_includes printed[/^cumo_pool on.*^Wrote/m], "\e"
   end

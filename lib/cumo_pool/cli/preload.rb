@@ -11,7 +11,7 @@ end
 # `cumo-pool run` has Ruby load this file ahead of the user's program, so these exit handlers run after the program's.
 module CumoPool
   page = ENV.delete("CUMO_POOL_RUN_REPORT")
-  ProcessReport.new(page, prints: true) if page
+  ProcessReport.new(page, false, prints: true) if page
 
   pid = Process.pid
   at_exit do

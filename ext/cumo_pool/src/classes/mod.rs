@@ -9,6 +9,7 @@ mod building_blocks;
 mod limits;
 #[forbid(unsafe_code)]
 mod memory_pool;
+#[forbid(unsafe_code)]
 mod replay;
 #[forbid(unsafe_code)]
 mod stream;

@@ -1,12 +1,12 @@
 //! One running profile, and the full collections by which it tells what is kept from garbage.
 
-use super::sites::{Marks, Sites};
+use super::sites::{Marks, CallStacks};
 use super::{add, findings, with_observers};
 use crate::ruby::{function, process, system};
 use crate::vm::collect;
 use crate::vm::job::job;
 use cumo_pool_core::base::size::round;
-use cumo_pool_core::observe::profile::{Growth, Recording};
+use cumo_pool_core::observe::profile::{Trends, Recording};
 use cumo_pool_core::pool::{Pool, Stats};
 use magnus::prelude::*;
 use magnus::{Error, RHash, RModule, Ruby};
@@ -19,8 +19,8 @@ const MARK_DIVISOR: u64 = 256;
 #[derive(Clone, Default)]
 pub struct Profiler {
     pub recording: Recording,
-    pub sites: Sites,
-    pub growth: Growth,
+    pub sites: CallStacks,
+    pub growth: Trends,
     /// The pool's minor and major collections, their time, and the event, microseconds and kind of some.
     pub collections: [u64; 2],
     pub collection_time: Duration,
@@ -122,7 +122,7 @@ fn collect_for_census(ruby: &Ruby) {
 }
 
 fn start(ruby: &Ruby, marks: Marks, wants_holders: bool) -> u64 {
-    let (sites, started, gc_count) = (Sites::new(marks), Some(Instant::now()), ruby.gc_count());
+    let (sites, started, gc_count) = (CallStacks::new(marks), Some(Instant::now()), ruby.gc_count());
     let profiler = Profiler { sites, before: totals(), started, gc_count, wants_holders, ..Profiler::default() };
     add(|observers| &mut observers.profilers, profiler)
 }

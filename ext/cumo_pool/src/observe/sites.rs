@@ -48,7 +48,7 @@ pub struct Frame {
 }
 
 #[derive(Clone, Default)]
-pub struct Sites {
+pub struct CallStacks {
     /// Frame 0 stands for allocations with no Ruby frame, as from a native thread.
     pub frames: Vec<Frame>,
     /// The frame that each stack is charged to, and all its frames, innermost first.
@@ -62,7 +62,7 @@ pub struct Sites {
     current: Vec<u32>,
 }
 
-impl Sites {
+impl CallStacks {
     pub fn new(marks: Marks) -> Self {
         Self { frames: vec![Frame::default()], marks, ..Self::default() }
     }

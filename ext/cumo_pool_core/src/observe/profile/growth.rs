@@ -30,7 +30,7 @@ pub enum Trend {
 pub struct Line {
     pub trend: Trend,
     pub bytes_per_second: f64,
-    /// What each census found, beside [`Growth::census_micros`].
+    /// What each census found, beside [`Trends::census_micros`].
     pub kept: Vec<u64>,
     /// How many blocks it has of each size that it gained in mid-life, and so neither in a warm-up nor just now.
     pub sizes: HashMap<u64, u64>,
@@ -59,7 +59,7 @@ struct Stack {
 }
 
 #[derive(Clone, Default)]
-pub struct Growth {
+pub struct Trends {
     pub lines: Vec<Line>,
     pub census_micros: Vec<u64>,
     /// For each stack, the most that a census has found.
@@ -68,7 +68,7 @@ pub struct Growth {
     next_census: u64,
 }
 
-impl Growth {
+impl Trends {
     /// Notes the ledger's newest block, and says whether a census is due: each time that the run is a third longer.
     pub fn allocate(&mut self, ledger: &Ledger, number: u32, stack: u32, bytes: u64, micros: u64) -> bool {
         let (now, line, stack) = (ledger.allocations, slot(&mut self.lines, number), slot(&mut self.stacks, stack));
@@ -157,7 +157,7 @@ mod tests {
     #[derive(Default)]
     struct Run {
         ledger: Ledger,
-        growth: Growth,
+        growth: Trends,
         garbage: Vec<u64>,
     }
 
