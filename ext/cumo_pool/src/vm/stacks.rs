@@ -1,15 +1,17 @@
 //! Clearing the machine stack. The GC takes any word on it for a reference, also one that a finished call left.
 
-use super::job::job;
-use super::objects;
-use magnus::Ruby;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
 
 /// More than a collection uses of the stack before it scans it, and little of a fiber's.
 const STALE_BYTES: usize = 32 << 10;
 
-/// The fiber that has raised, and how deep its stack was. Another that raises meanwhile only spoils the wipe.
-static RAISED: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+/// An address that the calls of a collection from here would not pass.
+#[inline(never)]
+pub fn depth() -> usize {
+    let here = 0u8;
+    std::ptr::from_ref(std::hint::black_box(&here)).addr() - STALE_BYTES
+}
 
 /// Overwrites the words that finished calls have left just below the caller's frame.
 #[inline(never)]
@@ -17,24 +19,9 @@ pub fn wipe() {
     std::hint::black_box(&mut [0u8; STALE_BYTES]);
 }
 
-/// Call it as an exception leaves. The calls that it ends would leave their arrays' addresses where the frames of
-/// the next ones come to lie, and no collection could then free those arrays. So this wipes the stack at the next
-/// safe point, by when it has unwound.
-pub fn wipe_once_unwound(ruby: &Ruby) {
-    let fiber = objects::fiber(ruby).0 as usize;
-    RAISED[0].store(fiber, Relaxed);
-    RAISED[1].store((&raw const fiber).addr() - STALE_BYTES, Relaxed);
-    JOB.schedule();
-}
-
-job! { static JOB = |ruby| {
-    if objects::fiber(ruby).0 as usize == RAISED[0].load(Relaxed) {
-        wipe_to(RAISED[1].load(Relaxed));
-    }
-}; }
-
+/// The same, down to a [`depth`] that this stack has had.
 #[inline(never)]
-fn wipe_to(deepest: usize) {
+pub fn wipe_to(deepest: usize) {
     let mut zeros = [0u8; STALE_BYTES / 8];
     if std::hint::black_box(&mut zeros).as_ptr().addr() > deepest {
         wipe_to(deepest);
@@ -42,6 +29,50 @@ fn wipe_to(deepest: usize) {
     std::hint::black_box(&zeros);
 }
 
-pub(super) fn init() {
-    JOB.register();
+/// A call that has yet to return: its function's stack pointer, and where that function goes on.
+#[derive(Debug, Clone, Copy)]
+pub struct Frame {
+    pub bottom: usize,
+    pub resumes_at: usize,
+}
+
+/// The caller's frame, and then those of its callers, as far as they have unwind tables.
+#[inline(never)]
+pub fn callers() -> Vec<Frame> {
+    unsafe extern "C" {
+        fn _Unwind_Backtrace(visit: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int, data: *mut c_void);
+        fn _Unwind_GetCFA(context: *mut c_void) -> usize;
+        fn _Unwind_GetIP(context: *mut c_void) -> usize;
+    }
+
+    unsafe extern "C" fn visit(context: *mut c_void, frames: *mut c_void) -> c_int {
+        // SAFETY: the unwinder has just passed the context, and the list below.
+        unsafe {
+            let frame = Frame { bottom: _Unwind_GetCFA(context), resumes_at: _Unwind_GetIP(context) };
+            (*frames.cast::<Vec<Frame>>()).push(frame);
+        }
+        0
+    }
+
+    let mut frames = Vec::<Frame>::new();
+    // SAFETY: it only reads the stack.
+    unsafe { _Unwind_Backtrace(visit, (&raw mut frames).cast()) };
+    frames.into_iter().skip(1).collect()
+}
+
+/// Runs `work` while the words from `bottom` to `top` are zero, and then puts them back.
+///
+/// # Safety
+/// They are frames of this call's callers, which hold the only reference to no object that is still needed.
+#[inline(never)]
+pub unsafe fn blanked(bottom: usize, top: usize, work: fn()) {
+    let start = std::ptr::with_exposed_provenance_mut::<MaybeUninit<u8>>(bottom);
+    // SAFETY: no caller runs before this function returns, and `work` borrows nothing from one.
+    unsafe {
+        let saved = std::slice::from_raw_parts(start, top - bottom).to_vec();
+        start.write_bytes(0, saved.len());
+        wipe();
+        std::hint::black_box(work)();
+        start.copy_from_nonoverlapping(saved.as_ptr(), saved.len());
+    }
 }

@@ -5,7 +5,7 @@
 use super::live_blocks::{Guarded, LiveBlocks};
 use super::shelf::Shelf;
 use super::{Allocator, Block, Effort, Request, Shared, outside, size_range};
-use crate::base::{Error, Kind, Owner, Queue, Result, StreamHandle, size};
+use crate::base::{Error, Owner, Queue, Result, StreamHandle, size};
 use std::ops::RangeInclusive;
 
 /// A block outlives its owners here, so the upstream knows every one by this owner.
@@ -53,9 +53,6 @@ struct CacheState {
 }
 
 /// Gives its idle blocks back on drop.
-///
-/// The upstream is never called under `state`: its `find_queue` may hold a lock of its own while
-/// `reuse` takes `state`.
 pub struct Cache {
     upstream: Shared,
     policy: CachePolicy,
@@ -99,7 +96,8 @@ impl Cache {
         blocks.iter().map(|block| self.upstream.free(block.address, HOLDER).map(drop)).fold(Ok(()), Result::and)
     }
 
-    fn release(&self, stream: Option<StreamHandle>) -> Result<()> {
+    /// Gives back its idle blocks, and leaves the upstream's own cache as it is.
+    pub fn release_to_upstream(&self, stream: Option<StreamHandle>) -> Result<()> {
         let blocks = self.state.lock()?.idle.take_all(|block| block.queue.stream.is_selected_by(stream));
         self.give_back(blocks)
     }
@@ -117,7 +115,7 @@ impl Allocator for Cache {
             Err(Error::OutOfMemory(details)) if details.could_fit() && self.state.lock()?.idle.count() > 0 => {
                 request.effort.allows(Effort::Reclaim)?;
                 // A failed release is not this request's failure.
-                _ = self.release(None);
+                _ = self.release_to_upstream(None);
                 self.upstream.allocate(order)
             }
             done => done,
@@ -145,8 +143,8 @@ impl Allocator for Cache {
         self.state.lock().is_ok_and(|state| state.live.note(address).is_some())
     }
 
-    fn gives(&self, kind: Kind) -> bool {
-        self.upstream.gives(kind)
+    fn upstreams(&self) -> &[Shared] {
+        std::slice::from_ref(&self.upstream)
     }
 
     fn accepts(&self, size: u64) -> bool {
@@ -178,11 +176,7 @@ impl Allocator for Cache {
 
     fn free_all_blocks(&self, stream: Option<StreamHandle>) -> Result<()> {
         self.state.check_process()?;
-        self.release(stream).and(self.upstream.free_all_blocks(stream))
-    }
-
-    fn release_to_upstream(&self) -> Result<()> {
-        self.release(None)
+        self.release_to_upstream(stream).and(self.upstream.free_all_blocks(stream))
     }
 
     fn check(&self) -> Result<(), String> {
@@ -201,6 +195,6 @@ impl Allocator for Cache {
 impl Drop for Cache {
     fn drop(&mut self) {
         // A source retries what it could not release.
-        _ = self.release(None);
+        _ = self.release_to_upstream(None);
     }
 }
