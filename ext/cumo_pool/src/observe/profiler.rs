@@ -1,12 +1,12 @@
 //! One running profile, and the full collections by which it tells what is kept from garbage.
 
-use super::sites::{Marks, CallStacks};
+use super::sites::{CallStacks, Marks};
 use super::{add, findings, with_observers};
 use crate::ruby::{function, process, system};
 use crate::vm::collect;
 use crate::vm::job::job;
 use cumo_pool_core::base::size::round;
-use cumo_pool_core::observe::profile::{Trends, Recording};
+use cumo_pool_core::observe::profile::{Recording, Trends};
 use cumo_pool_core::pool::{Pool, Stats};
 use magnus::prelude::*;
 use magnus::{Error, RHash, RModule, Ruby};

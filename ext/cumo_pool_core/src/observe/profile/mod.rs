@@ -5,7 +5,7 @@ mod ledger;
 mod recording;
 mod timeline;
 
-pub use growth::{Trends, Line, Trend};
+pub use growth::{Line, Trend, Trends};
 pub use ledger::{Allocation, Ledger, StackUse};
 pub use recording::Recording;
 pub use timeline::{Sample, Timeline};
