@@ -4,7 +4,6 @@ require "optparse"
 require_relative "version"
 require_relative "cli/command"
 require_relative "cli/doctor"
-require_relative "cli/progress"
 require_relative "cli/trace_commands"
 require_relative "cli/run"
 
@@ -21,7 +20,9 @@ module CumoPool
         name, *rest = arguments.map { |argument| argument.valid_encoding? ? argument : argument.b }
         dispatch(name, rest)
       rescue Failure, OptionParser::ParseError => e
-        complain(e.message)
+        message = e.is_a?(Failure) ? e.message : "#{e.reason}: #{Text.printable(e.args.join(" "))}"
+        $stderr.write("cumo-pool: #{message}\n")
+        BAD_INPUT
       rescue Interrupt
         # Dying of the signal, and not exiting, is what stops a shell loop too.
         trap("INT", "SYSTEM_DEFAULT")
@@ -35,7 +36,7 @@ module CumoPool
         case name
         when "-h", "--help", "help" then COMMANDS.key?(arguments[0]) ? dispatch(arguments[0], ["--help"]) : show(usage)
         when "-v", "--version" then show("cumo-pool #{VERSION}")
-        when nil then complain("a command is needed\n\n#{usage}")
+        when nil then raise Failure, "a command is needed\n\n#{usage}"
         else COMMANDS.fetch(name) { raise Failure, "unknown command #{name.inspect}\n\n#{usage}" }.new.start(arguments)
         end
       end
@@ -48,11 +49,6 @@ module CumoPool
       def show(text)
         puts text
         SUCCESS
-      end
-
-      def complain(message)
-        $stderr.write("cumo-pool: #{message}\n")
-        BAD_INPUT
       end
     end
   end

@@ -76,6 +76,7 @@ class ReportTest < CumoPoolTest
       [1200, 360].each do |width|
         browser.visit(path("out.html"), width:)
         assert_first_screen browser
+        assert_equal 100, browser.evaluate("segments.flatMap(it => it.spans).filter(it => it.rank === 0).length")
         shown = -> { browser.evaluate("[...document.querySelectorAll('.line')].filter(e => e.offsetHeight).length") }
         assert_equal 8, shown.call
         browser.evaluate("['#lines-fold', '#lines button'].forEach(s => document.querySelector(s).click())")
@@ -89,7 +90,7 @@ class ReportTest < CumoPoolTest
   end
 
   def assert_first_screen(browser)
-    assert_match(/\Aapp\.rb:47 keeps growing/, browser.text("#verdict"))
+    assert_match(/\A\$kept keeps growing, .* from app\.rb:47/, browser.text("#verdict"))
     assert_operator browser.evaluate("document.querySelector('#growth').getBoundingClientRect().bottom"), :<, 600
     assert_operator browser.evaluate("#{COLOURS}(document.querySelector('#growth canvas'))"), :>, 4
     assert_match(/\Aapp\.rb:47 100 MiB.*other lines 2\.5 MiB\z/, browser.text("#growth-key"))

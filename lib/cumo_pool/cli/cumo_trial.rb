@@ -10,10 +10,7 @@ module CumoPool
 
       class << self
         def allocation
-          array = nil
-          taken = rise_in(:used_bytes) { array = fresh }
-          array.free
-          raise Failure, "a test array did not come from the pool" if taken < BYTES
+          raise Failure, "a test array did not come from the pool" if rise_in(:used_bytes) { @kept = fresh } < BYTES
 
           "a test array came from the pool"
         end
@@ -25,7 +22,7 @@ module CumoPool
           raise Failure, "a freed array's memory was not used again" if cut > BYTES
 
           # A stale pointer on the stack may keep a few.
-          left = rise_in(:used_bytes) { drop }
+          left = rise_in(:used_bytes) { ROUNDS.times { fresh } && GC.start }
           raise Failure, "a collection did not free dropped arrays" if left > ROUNDS / 2 * BYTES
 
           "freed and collected arrays go back to the pool"
@@ -47,34 +44,23 @@ module CumoPool
         end
 
         def scope(arrays:)
-          temporary = nil
           make = -> { arrays ? fresh : CumoPool.allocate(BYTES) }
-          result = CumoPool.scope { (temporary = make.call) && make.call }
-          raise Failure, "a scope freed its result" if freed?(result)
-          raise Failure, "a scope did not free its temporary" unless freed?(temporary)
+          result = nil
+          left = rise_in(:used_bytes) { result = CumoPool.scope { ROUNDS.times { make.call } && make.call } }
+          raise Failure, "a scope did not free its temporaries" if left > ROUNDS / 2 * BYTES
 
-          "a scope freed a temporary #{arrays ? "array" : "buffer"} and spared its result"
+          # This raises if the result was freed.
+          arrays ? result.to_binary : result.address
+          "a scope freed its temporary #{arrays ? "arrays" : "buffers"} and spared its result"
         end
 
         private
-
-        def freed?(item)
-          item.is_a?(Buffer) ? item.address : item.to_binary
-          false
-        rescue FreedError
-          true
-        end
 
         def fresh = Cumo::UInt8.new(BYTES).allocate
         def expected(round) = Array.new(ELEMENTS) { (_1 * 3) + round }
 
         # In Cumo's compatible mode a sum is a Float already.
         def number(sum) = sum.is_a?(Numeric) ? sum : sum.extract_cpu
-
-        def drop
-          ROUNDS.times { fresh }
-          GC.start
-        end
 
         # Earlier garbage goes first, or its release could hide the rise.
         def rise_in(*counters)

@@ -7,15 +7,15 @@ const GARBAGE_OPACITY = 0.35;
 
 const rankOfSite = new Map(lines.map((line, rank) => [line.site, rank]));
 let mappedBytes = 0;
-const segments = data.map.segments.map(([size, used, spans]) => {
+const segments = data.map.segments.map(([size, spans]) => {
   const start = mappedBytes;
   mappedBytes += size;
   return {
     start,
     size,
-    used,
-    spans: spans.map(([offset, size, used, blocks, site, garbage]) => (
-      { start: start + offset, size, used, blocks, garbage, rank: rankOfSite.get(site) ?? -1 }
+    used: spans.reduce((sum, span) => sum + span[2], 0),
+    spans: spans.map(([offset, size, used, blocks, stack, garbage]) => (
+      { start: start + offset, size, used, blocks, garbage, rank: rankOfSite.get(data.sites?.[stack]) ?? -1 }
     )),
   };
 });
