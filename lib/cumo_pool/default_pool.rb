@@ -9,14 +9,6 @@ module CumoPool
     # :cuda or :host.
     def backend = Native.backend
 
-    # The current device's limit in bytes.
-    def limit = Native.limit
-
-    # Takes bytes, "512MB", "1.5GiB", "50%", or nil for the default. It holds for each device.
-    def limit=(limit)
-      Native.limit = limit
-    end
-
     def allocate(bytes, stream: nil, zero: false) = Native.allocate(nil, bytes, stream, zero)
 
     # Counters of the current device.

@@ -79,7 +79,8 @@ class SignatureCheck < Minitest::Test
     %i[kind stats inspect close closed?].each { pool.public_send(_1) }
   end
 
-  def test_scopes
+  def test_scopes_and_limits
+    assert_equal 8, CumoPool.with_limit("1MiB") { CumoPool.allocate(8) }.size
     assert_equal 8, CumoPool.scope(keep: [], state: []) { CumoPool.keep(CumoPool.allocate(8)) }.size
   end
 

@@ -1,8 +1,8 @@
 //! The error that ends the retry ladder.
 
-use super::{AllocationError, Caller, Origin};
-use crate::ruby::process;
+use super::{AllocationError, Origin};
 use crate::observe;
+use crate::ruby::process;
 use cumo_pool_core::base::{Kind, Neighbour, OutOfMemory, Refusal, StreamHandle};
 use cumo_pool_core::pool::Pool;
 use cumo_pool_core::runtime::Runtime;
@@ -15,8 +15,9 @@ enum Account {
     Device(u32),
 }
 
-pub fn exhausted(_: Caller, mut details: OutOfMemory, origin: Origin) -> AllocationError {
-    if let Some(runtime) = process::started().filter(|_| !matches!(details.refusal, Refusal::PoolLimit | Refusal::BlockLimit)) {
+pub fn exhausted(mut details: OutOfMemory, origin: Origin) -> AllocationError {
+    let is_shared = !matches!(details.refusal, Refusal::PoolLimit | Refusal::BlockLimit);
+    if let Some(runtime) = process::started().filter(|_| is_shared) {
         details.neighbours = neighbours(runtime, &details, origin).unwrap_or_default();
     }
     observe::failed(&details);

@@ -32,7 +32,7 @@ pub fn climb<T>(caller: Caller, origin: Origin, size: u64, attempt: &Attempt<T>)
         Break(end) => end,
         Continue(refusal) => {
             runtime.out_of_memory_errors.fetch_add(1, Relaxed);
-            Err(diagnosis::exhausted(caller, refusal, origin))
+            Err(diagnosis::exhausted(refusal, origin))
         }
     }
 }

@@ -48,7 +48,7 @@ pub fn block(
     if let Some(ruby) = &bounded
         && let Some(refusal) = quota::refusal(ruby, runtime, request.size).map_err(AllocationError::Ruby)?
     {
-        return Err(diagnosis::exhausted(caller, refusal, Origin::Chosen));
+        return Err(diagnosis::exhausted(refusal, Origin::Chosen));
     }
     let block = match attempt(runtime, Request { effort: Effort::Cached, ..request }) {
         Err(Error::NeedsMoreEffort | Error::OutOfMemory(_)) => {

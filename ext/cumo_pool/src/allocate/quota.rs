@@ -57,7 +57,10 @@ pub fn is_any_open() -> bool {
 pub fn with_limit(ruby: &Ruby, limit: Value) -> Result<Value, Error> {
     static NEXT: AtomicUsize = AtomicUsize::new(0);
     let Limit::Bytes(limit) = argument::limit(ruby, limit)? else {
-        return Err(Error::new(ruby.exception_arg_error(), "with_limit takes a size such as 512MiB, not a share or nil"));
+        return Err(Error::new(
+            ruby.exception_arg_error(),
+            "with_limit takes a size such as 512MiB, not a share or nil",
+        ));
     };
     let (id, fiber) = (NEXT.fetch_add(1, Relaxed), objects::fiber(ruby));
     OPEN.fetch_add(1, Relaxed);

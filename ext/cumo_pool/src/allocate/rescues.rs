@@ -7,8 +7,8 @@
 //! The few frames through which the interpreter calls `===` lie over such addresses too: they kept the try in 6 of 270
 //! shapes of program. All that they need is on Ruby's own stack as well, so they are blanked for the collection.
 
-use crate::vm::objects::{self, Address};
 use crate::vm::collect;
+use crate::vm::objects::{self, Address};
 use crate::vm::stacks::{self, Frame};
 use magnus::block::Proc;
 use magnus::prelude::*;

@@ -13,11 +13,11 @@ mod transfers;
 mod waits;
 
 use crate::cumo;
+use crate::ruby::function;
 use crate::ruby::process;
 use cumo_pool_core::source::Backend;
 use magnus::prelude::*;
 use magnus::{Error, RModule, Ruby};
-use crate::ruby::{function};
 
 /// Returns why not, if the slots could not be rebound; they are then as they were.
 fn rebind(ruby: &Ruby) -> Option<String> {
@@ -47,7 +47,9 @@ fn try_rebind(ruby: &Ruby) -> Result<(), String> {
     // A hook that cannot be installed costs only its own feature.
     transfers::install(&library);
     pinned::install(&library);
-    waits::install_waits(&library).and(waits::install_named_streams(&library)).and_then(|()| placement::install(ruby, &library));
+    waits::install_waits(&library)
+        .and(waits::install_named_streams(&library))
+        .and_then(|()| placement::install(ruby, &library));
     Ok(())
 }
 

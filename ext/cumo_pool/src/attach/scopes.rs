@@ -5,6 +5,7 @@
 
 use crate::classes::buffer_address;
 use crate::cumo::{self, Library};
+use crate::ruby::function;
 use crate::scope;
 use crate::vm::objects::{self, Address};
 use crate::vm::{self, types::DataType};
@@ -13,7 +14,6 @@ use cumo_pool_core::driver::{Driver, Event};
 use magnus::prelude::*;
 use magnus::rb_sys::{AsRawValue, FromRawValue};
 use magnus::{Error, RModule, Ruby, Value};
-use crate::ruby::{function};
 use rb_sys::{ID, VALUE, rb_data_type_t};
 use std::ffi::{c_int, c_void};
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -57,7 +57,8 @@ fn rebind(library: &Library, sample: Value) -> Option<()> {
     };
     // SAFETY: each name has that type, and each hook has the type of the import that it replaces.
     unsafe {
-        let checks = [("rb_check_typeddata", unwrap as *const ()), ("rb_typeddata_is_kind_of", is_kind_of as *const ())];
+        let checks =
+            [("rb_check_typeddata", unwrap as *const ()), ("rb_typeddata_is_kind_of", is_kind_of as *const ())];
         library.rebind(&checks).ok()?;
         if !sees_use() {
             let base = library.import::<&'static DataType>(c"cumo_na_data_type")?;
@@ -195,6 +196,7 @@ fn run(ruby: &Ruby, keep: Value, state: Value) -> Result<Value, Error> {
 
 pub fn init(native: RModule) -> Result<(), Error> {
     native.define_singleton_method("scope", function!(run, 2))?;
-    native.define_singleton_method("keep", function!(|ruby: &Ruby, root: Value| scope::keep(ruby, root, block_of), 1))?;
+    native
+        .define_singleton_method("keep", function!(|ruby: &Ruby, root: Value| scope::keep(ruby, root, block_of), 1))?;
     native.define_singleton_method("freed_at", function!(freed_at, 1))
 }

@@ -8,6 +8,7 @@ use super::stream;
 use crate::allocate::{self, Caller, Origin, route};
 use crate::ruby::error::{self, OrRaise};
 use crate::ruby::{argument, gvl, process};
+use crate::ruby::{function, method};
 use crate::vm::objects;
 use crate::{gc, scope};
 use cumo_pool_core::allocator::Request;
@@ -18,7 +19,6 @@ use magnus::prelude::*;
 use magnus::rb_sys::{AsRawValue, FromRawValue, protect};
 use magnus::typed_data::Obj;
 use magnus::{Error, RModule, RString, Ruby, Symbol, Value};
-use crate::ruby::{function, method};
 use std::sync::OnceLock;
 
 #[derive(magnus::TypedData)]
@@ -110,7 +110,8 @@ impl RubyBuffer {
 
     /// The buffer, unless a scope has freed it. Its own error would not name the cause.
     fn usable(&self, ruby: &Ruby) -> Result<&Buffer, Error> {
-        let refuse = |line: &str| Err(scope::freed_error(ruby, line, &format!("buffer of {} bytes", self.inner.size())));
+        let refuse =
+            |line: &str| Err(scope::freed_error(ruby, line, &format!("buffer of {} bytes", self.inner.size())));
         self.freed_at.get().map_or(Ok(&self.inner), |line| refuse(line))
     }
 

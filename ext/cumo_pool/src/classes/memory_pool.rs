@@ -84,29 +84,23 @@ fn check(ruby: &Ruby) -> Result<(), Error> {
     checked.map_err(|why| Error::new(ruby.get_inner(&error::GENERAL), why))
 }
 
-/// Defines the eight methods of `Cumo::CUDA::MemoryPool` on `target`. Like Cumo's own they keep the GVL and check for
-/// no interrupt. They call a Ruby method only to ask an object for its stream handle.
-pub fn define_methods(target: RModule) -> Result<(), Error> {
+/// Like Cumo's own, those behind `Cumo::CUDA::MemoryPool` keep the GVL and check for no interrupt. They call a Ruby
+/// method only to ask an object for its stream handle.
+pub fn init(native: RModule) -> Result<(), Error> {
     macro_rules! counter {
         ($name:literal, $read:expr) => {
-            target.define_singleton_method($name, function!(|ruby: &Ruby| current_stats(ruby).map($read), 0))?
+            native.define_singleton_method($name, function!(|ruby: &Ruby| current_stats(ruby).map($read), 0))?
         };
     }
     counter!("used_bytes", |stats| stats.used_bytes);
     counter!("free_bytes", |stats| stats.free_bytes);
     counter!("total_bytes", |stats| stats.used_bytes + stats.free_bytes);
-    target.define_singleton_method("n_free_blocks", function!(|ruby: &Ruby| read_pool(ruby, Pool::free_blocks), 0))?;
-    target.define_singleton_method("enable", function!(|| settings().set_enabled(true), 0))?;
-    target.define_singleton_method("disable", function!(|| settings().set_enabled(false), 0))?;
-    target.define_singleton_method("enabled?", function!(|| settings().is_enabled(), 0))?;
-    target.define_singleton_method("free_all_blocks", function!(free_all_blocks, 1))
-}
-
-pub fn init(native: RModule) -> Result<(), Error> {
-    define_methods(native)?;
+    native.define_singleton_method("n_free_blocks", function!(|ruby: &Ruby| read_pool(ruby, Pool::free_blocks), 0))?;
+    native.define_singleton_method("enabled?", function!(|| settings().is_enabled(), 0))?;
+    native.define_singleton_method("switch", function!(|on: bool| settings().set_enabled(on), 1))?;
+    native.define_singleton_method("free_all_blocks", function!(free_all_blocks, 1))?;
     native.define_singleton_method("trim", function!(trim, 0))?;
     native.define_singleton_method("stats", function!(|ruby: &Ruby| stats_hash(ruby, &current_stats(ruby)?), 0))?;
-    native.define_singleton_method("switch", function!(|on: bool| settings().set_enabled(on), 1))?;
     native.define_singleton_method("backend", function!(backend, 0))?;
     native.define_singleton_method("reset_peaks", function!(reset_peaks, 0))?;
     native.define_singleton_method("check", function!(check, 0))

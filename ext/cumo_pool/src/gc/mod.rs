@@ -6,6 +6,7 @@ mod waits;
 pub use waits::while_waiting;
 
 use crate::observe;
+use crate::ruby::function;
 use crate::ruby::process;
 use crate::vm::job::job;
 use crate::vm::{collect, statistics};
@@ -15,7 +16,6 @@ use cumo_pool_core::base::sync::Mutex;
 use cumo_pool_core::pacer::{Collection, Decision, LEAST, MIN_ALLOWANCE, Pacer, Reading};
 use cumo_pool_core::runtime::Runtime;
 use magnus::{Error, Object, RModule, Ruby};
-use crate::ruby::{function};
 use std::io::Write;
 use std::sync::LazyLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -196,7 +196,8 @@ fn collect_eagerly() {
 pub fn init(native: RModule) -> Result<(), Error> {
     JOB.register();
     LazyLock::force(&LOADED);
-    native.define_singleton_method("allow_majors", function!(|allowed: bool| ALLOWS_MAJORS.store(allowed, Relaxed), 1))?;
+    native
+        .define_singleton_method("allow_majors", function!(|allowed: bool| ALLOWS_MAJORS.store(allowed, Relaxed), 1))?;
     native.define_singleton_method("look_for_dead_data", function!(dead_data::look, 0))?;
     native.define_singleton_method("collect_eagerly", function!(collect_eagerly, 0))
 }

@@ -21,7 +21,9 @@ static LAST_WAITS: [AtomicU64; 64] = [const { AtomicU64::new(u64::MAX) }; 64];
 #[inline]
 pub fn while_waiting<T>(wait: impl FnOnce() -> T) -> T {
     let runtime = process::started().filter(|runtime| runtime.gauge.risen() >= LEAST && is_pacing());
-    let Some((runtime, ruby)) = runtime.and_then(|runtime| Some((runtime, vm::ruby_if_usable()?))) else { return wait() };
+    let Some((runtime, ruby)) = runtime.and_then(|runtime| Some((runtime, vm::ruby_if_usable()?))) else {
+        return wait();
+    };
     let (line, began) = (frames::fingerprint::<FRAMES>(&ruby).0, Instant::now());
     let last_wait = &LAST_WAITS[line as usize % LAST_WAITS.len()];
     let expected = Duration::from_nanos(last_wait.load(Relaxed));

@@ -117,7 +117,7 @@ pub fn out_of_memory_message(details: &OutOfMemory) -> String {
 }
 
 /// A file's name, with what a terminal would act on escaped.
-fn printable(name: &[u8]) -> String {
+pub fn printable(name: &[u8]) -> String {
     let escape = |it: char| if it.is_control() { it.escape_default().to_string() } else { it.into() };
     String::from_utf8_lossy(name).chars().map(escape).collect()
 }

@@ -1,13 +1,13 @@
 //! Turning the core's errors into the exceptions that `lib/cumo_pool/errors.rb` declares.
 
+use crate::ruby::function;
 use cumo_pool_core::base::Error as CoreError;
 use magnus::error::ErrorType;
 use magnus::prelude::*;
 use magnus::rb_sys::AsRawValue;
-use rb_sys::VALUE;
 use magnus::value::{InnerValue, Lazy, Opaque};
 use magnus::{Error, ExceptionClass, RModule, Ruby};
-use crate::ruby::{function};
+use rb_sys::VALUE;
 use std::io::Write;
 use std::sync::OnceLock;
 

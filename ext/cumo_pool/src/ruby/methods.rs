@@ -75,11 +75,15 @@ macro_rules! entry {
 }
 
 macro_rules! function {
-    ($body:expr, $arity:tt) => { $crate::ruby::entry!($body, 1, $arity) };
+    ($body:expr, $arity:tt) => {
+        $crate::ruby::entry!($body, 1, $arity)
+    };
 }
 
 macro_rules! method {
-    ($body:expr, $arity:tt) => { $crate::ruby::entry!($body, 0, $arity) };
+    ($body:expr, $arity:tt) => {
+        $crate::ruby::entry!($body, 0, $arity)
+    };
 }
 
 pub(crate) use {entry, function, method};

@@ -38,7 +38,9 @@ impl Run {
         let can_judge = !spared.is_partial && (self.sees_uses && !has_ractors() || mode() == ScopeMode::Check);
         let is_done = match standing {
             Standing::Proved if can_judge => self.free_at_once(ruby, &spared).map(|()| !count.is_partial)?,
-            Standing::OnProbation if can_judge && !count.is_partial => self.try_by_collection(ruby, &spared, count.made)?,
+            Standing::OnProbation if can_judge && !count.is_partial => {
+                self.try_by_collection(ruby, &spared, count.made)?
+            }
             _ => {
                 while self.next_garbage(ruby, &spared).is_some() {}
                 standing == Standing::LetsArraysOut
@@ -116,7 +118,8 @@ impl Run {
     fn collect_replaced(&self, ruby: &Ruby, spared: &Reach) -> Result<(), Error> {
         let Some(runtime) = process::started().filter(|_| !self.state_before.is_empty()) else { return Ok(()) };
         let replaced = self.state_before.iter().filter(|block| !spared.blocks.contains(block));
-        let held = || replaced.clone().filter_map(|&at| runtime.defaults.block_around(at)).map(|it| it.0.size).sum::<u64>();
+        let held =
+            || replaced.clone().filter_map(|&at| runtime.defaults.block_around(at)).map(|it| it.0.size).sum::<u64>();
         if held() >= SMALL_HEAP_CEILING.min(runtime.gauge.allowance().max(LEAST)) {
             collect(ruby, Collection::Minor)?;
             if held() >= SMALL_HEAP_CEILING.max(runtime.gauge.level().max(0) as u64 / 4) && gc::allows_majors() {

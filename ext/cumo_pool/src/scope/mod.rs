@@ -9,7 +9,7 @@ mod proof;
 mod walk;
 
 pub use ending::helpers;
-pub use members::{adopt, is_any_open, leave_to_gc, leave_all_to_gc, used};
+pub use members::{adopt, is_any_open, leave_all_to_gc, leave_to_gc, used};
 pub use proof::freed_error;
 
 use crate::vm::{self, objects};

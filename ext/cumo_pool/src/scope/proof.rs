@@ -4,6 +4,7 @@
 //! run that takes a rare branch, such as the miss of a memo, has to prove itself anew.
 
 use super::{ScopeMode, mode};
+use crate::observe::printable;
 use crate::ruby::error;
 use crate::vm::frames::StackReader;
 use cumo_pool_core::base::fork::{self, PerProcess};
@@ -88,7 +89,7 @@ impl Site {
             StackReader::default().read(ruby, FRAMES, |frame| {
                 lines.push(format!("{}:{}", String::from_utf8_lossy(frame.path), frame.line));
             });
-            let line = lines.get(1).map_or("an unknown line".into(), |line| printable(line));
+            let line = lines.get(1).map_or("an unknown line".into(), |line| printable(line.as_bytes()));
             with(|sites| sites.known.insert(site.0, Known { line: line.into(), records: FxHashMap::default() }));
         }
         site
@@ -129,7 +130,10 @@ impl Site {
     }
 
     pub fn warn_of_break(self) {
-        self.say_once(1, "was left by `break`. One that is written in its block ends only the scope, not a loop around it");
+        self.say_once(
+            1,
+            "was left by `break`. One that is written in its block ends only the scope, not a loop around it",
+        );
     }
 
     fn say_once(self, topic: usize, text: &str) {
@@ -141,10 +145,6 @@ impl Site {
 }
 
 const CURE: &str = "Return it from the block, name its holder in keep:, or pass it to CumoPool.keep";
-
-fn printable(text: &str) -> String {
-    text.chars().map(|it| if it.is_control() { it.escape_default().to_string() } else { it.to_string() }).collect()
-}
 
 /// For a use of `what`, which the scope at `line` has freed. That line frees nothing more.
 pub fn freed_error(ruby: &Ruby, line: &str, what: &str) -> Error {

@@ -18,9 +18,9 @@ pub mod types;
 pub use holder::{Held, holding};
 pub use threads::{has_ractors, ruby_if_usable};
 
+use crate::ruby::function;
 use magnus::prelude::*;
 use magnus::{Error, RModule, RString, Ruby};
-use crate::ruby::{function};
 
 /// Runs calls into Ruby that may raise, and returns the exception. `calls` owns nothing that needs a drop.
 pub fn protected(calls: impl FnOnce()) -> Result<(), Error> {

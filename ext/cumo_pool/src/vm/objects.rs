@@ -64,7 +64,9 @@ fn may_hold_others(object: VALUE) -> bool {
             let header = &*(object as *const rb_sys::RBasic);
             match rb_sys::RB_BUILTIN_TYPE(object) {
                 RUBY_T_STRING | RUBY_T_FILE | RUBY_T_REGEXP | RUBY_T_MATCH => rb_sys::rb_ivar_count(object) > 0,
-                RUBY_T_OBJECT | RUBY_T_ARRAY | RUBY_T_HASH | RUBY_T_STRUCT | RUBY_T_DATA => header.flags & SHAREABLE == 0,
+                RUBY_T_OBJECT | RUBY_T_ARRAY | RUBY_T_HASH | RUBY_T_STRUCT | RUBY_T_DATA => {
+                    header.flags & SHAREABLE == 0
+                }
                 _ => false,
             }
         }

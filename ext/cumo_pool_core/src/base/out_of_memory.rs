@@ -57,16 +57,7 @@ pub struct OutOfMemory {
 
 impl OutOfMemory {
     pub fn new(requested: u64, refusal: Refusal, limit: u64, reserved: u64) -> Self {
-        Self {
-            requested,
-            refusal,
-            limit,
-            reserved,
-            idle: 0,
-            total: 0,
-            pool: None,
-            neighbours: Vec::new(),
-        }
+        Self { requested, refusal, limit, reserved, idle: 0, total: 0, pool: None, neighbours: Vec::new() }
     }
 
     pub fn live(&self) -> u64 {

@@ -171,7 +171,8 @@ impl Pacer {
         if freed > LEAST {
             self.major_cost += cost.as_secs_f64() / PARTS as f64;
         }
-        let lifted = if freed > LEAST.max(allocated / PARTS) { 2 * self.granted } else { self.lifted - self.lifted / PARTS };
+        let lifted =
+            if freed > LEAST.max(allocated / PARTS) { 2 * self.granted } else { self.lifted - self.lifted / PARTS };
         self.lifted = lifted.min(self.high);
     }
 

@@ -109,7 +109,8 @@ fn a_fast_program_on_a_small_heap_collects_far_less_than_ruby_and_holds_under_25
 /// The example of the reference.
 #[test]
 fn the_allowance_is_the_root_of_the_price_times_the_rate_times_the_cost() {
-    let mut program = Program { pace: Duration::from_secs(1) / 1024, cost: Duration::from_millis(1), ..Program::new(SMALL_HEAP) };
+    let mut program =
+        Program { pace: Duration::from_secs(1) / 1024, cost: Duration::from_millis(1), ..Program::new(SMALL_HEAP) };
     program.allocate(5000, DiesYoung);
     assert_eq!(program.gauge.allowance().div_ceil(MIB), 113);
     program.pace /= 2;
