@@ -15,7 +15,7 @@ Gem::Specification.new do |spec|
   spec.metadata["rubygems_mfa_required"] = "true"
 
   patterns = %w[
-    LICENSE README.md Cargo.{toml,lock} exe/* include/**/*.h lib/**/* sig/**/*.rbs
+    CHANGELOG.md LICENSE README.md Cargo.{toml,lock} exe/* include/**/*.h lib/**/* sig/**/*.rbs
     ext/*/{Cargo.toml,build.rs,extconf.rb} ext/*/{src,include}/**/*
   ]
   spec.files = Dir.glob(patterns, base: __dir__).grep_v(/\.so\z/).select { File.file?(File.join(__dir__, _1)) }

@@ -5,7 +5,7 @@
 
 use crate::classes::buffer_address;
 use crate::cumo::{self, Library};
-use crate::ruby::function;
+use crate::ruby::{function, protected};
 use crate::scope;
 use crate::vm::objects::{self, Address};
 use crate::vm::{self, types::DataType};
@@ -53,7 +53,7 @@ fn watch_cumo(ruby: &Ruby) -> Result<bool, Error> {
 fn rebind(library: &Library, sample: Value) -> Option<()> {
     let sees_use = || {
         PROBE.store(sample.as_raw(), Relaxed);
-        vm::protected(|| _ = cumo::block_of(sample)).is_ok() & (PROBE.swap(0, Relaxed) == 0)
+        protected(|| _ = cumo::block_of(sample)).is_ok() & (PROBE.swap(0, Relaxed) == 0)
     };
     // SAFETY: each name has that type, and each hook has the type of the import that it replaces.
     unsafe {

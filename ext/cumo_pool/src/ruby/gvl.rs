@@ -1,6 +1,6 @@
 //! Waiting without the global lock.
 
-use crate::vm::protected;
+use super::protected;
 use magnus::Error;
 use std::ffi::c_void;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};

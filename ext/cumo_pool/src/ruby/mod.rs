@@ -28,6 +28,15 @@ macro_rules! hash {
 pub(crate) use methods::{entry, function, method};
 pub(crate) use {fill, hash};
 
+/// Runs calls into Ruby that may raise, and returns the exception. `calls` owns nothing that needs a drop.
+pub fn protected(calls: impl FnOnce()) -> Result<(), Error> {
+    let with_value = || {
+        calls();
+        rb_sys::Qnil.into()
+    };
+    magnus::rb_sys::protect(with_value).map(drop)
+}
+
 pub fn init(ruby: &Ruby, native: RModule) -> Result<(), Error> {
     error::init(ruby, native)?;
     interrupts::init(ruby);

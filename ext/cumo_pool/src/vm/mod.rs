@@ -18,18 +18,9 @@ pub mod types;
 pub use holder::{Held, holding};
 pub use threads::{has_ractors, ruby_if_usable};
 
-use crate::ruby::function;
+use crate::ruby::{function, protected};
 use magnus::prelude::*;
 use magnus::{Error, RModule, RString, Ruby};
-
-/// Runs calls into Ruby that may raise, and returns the exception. `calls` owns nothing that needs a drop.
-pub fn protected(calls: impl FnOnce()) -> Result<(), Error> {
-    let with_value = || {
-        calls();
-        rb_sys::Qnil.into()
-    };
-    magnus::rb_sys::protect(with_value).map(drop)
-}
 
 pub fn copy_bytes(string: RString) -> Vec<u8> {
     // SAFETY: no Ruby code runs while the bytes are copied.
