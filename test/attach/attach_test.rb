@@ -88,7 +88,7 @@ class AttachTest < CumoPoolTest
       early.free
       assert_equal [0, MIB + 32], [Cumo::StandIn.own_used_bytes, Cumo::StandIn.own_free_bytes]
       memory_pool.free_all_blocks
-      assert_equal 0, driver.live[:allocations]
+      assert_equal 0, driver.held_bytes
     RUBY
   end
 

@@ -49,7 +49,8 @@ class AutoTest < CumoPoolTest
         kept = cumo_array(KIB)
         assert_equal [KIB, 0], [memory_pool.used_bytes, Cumo::StandIn.own_used_bytes]
         assert_predicate CumoPool, :attached?
-        assert_equal 1, ObjectSpace.each_object(TracePoint).count(&:enabled?), "only the one on Ractor.new is left"
+        assert_equal GC.respond_to?(:config) ? 2 : 1, ObjectSpace.each_object(TracePoint).count(&:enabled?),
+                     "only those on Ractor.new and GC.config are left"
       RUBY
     end
   end

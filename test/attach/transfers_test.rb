@@ -12,10 +12,11 @@ class TransfersTest < CumoPoolTest
     array = cumo_array(MIB)
   RUBY
 
-  def test_the_driver_does_every_write_and_all_but_tiny_reads
+  def test_the_driver_does_every_transfer_but_a_tiny_read_or_refill
     in_child(COUNT + <<~RUBY, cumo: true)
       assert_equal [1, 1], [copies { array.store_binary(bytes) }, copies { array.to_binary }]
       assert_equal [1, 0], [copies { array = Cumo::UInt8.from_binary("a" * 512) }, copies { array.to_binary }]
+      assert_equal 0, copies { array.store_binary("b" * 512) }
     RUBY
   end
 
@@ -34,10 +35,11 @@ class TransfersTest < CumoPoolTest
     RUBY
   end
 
-  def test_a_cumo_that_stages_its_reads_keeps_them_and_still_writes_through_the_driver
+  def test_a_cumo_that_makes_its_own_copies_keeps_them_and_gets_help_with_a_tiny_new_array
     in_child(COUNT + <<~RUBY, cumo: { flavour: :newest })
-      assert_equal [1, 0], [copies { array.store_binary(bytes) }, copies { array.to_binary }]
+      assert_equal [0, 0], [copies { array.store_binary(bytes) }, copies { array.to_binary }]
       assert_equal 1, driver.calls(:cuMemHostAlloc)
+      assert_equal 1, copies { Cumo::UInt8.from_binary("a" * 64) }
     RUBY
   end
 end

@@ -18,6 +18,7 @@ class DeadDataTest < CumoPoolTest
   # They only sleep, so they run side by side.
   def test_a_dropped_model_goes_back_to_the_driver_within_30_seconds
     programs = WORK.transform_values { "#{MODEL}$model.clear; #{_1}" }
+    programs[:dropped_with_no_new_object] = "#{MODEL}[15, 30].each { sleep(_1) && $model.clear }"
     programs[:after_running_out] = <<~RUBY.tr("\n", ";")
       live = cumo_array(GIB)
       Thread.new { (1..).each_with_object([]) { |_, all| all << cumo_array(100 * MIB) } rescue nil }.join

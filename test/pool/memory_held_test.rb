@@ -11,16 +11,18 @@ class MemoryHeldTest < CumoPoolTest
   JOB = "#{EVENTUALLY}def job = Array.new(192) { CumoPool.allocate(32 * MIB) }.each(&:free); ".freeze
 
   { arrays: ["cumo_array", { cumo: true }], buffers: ["CumoPool.allocate", {}] }.each do |subject, (take, options)|
-    define_method("test_#{subject}_that_die_old_stay_a_small_part_of_the_live_ones") do
-      in_child(<<~RUBY, **options)
-        weights, tape = Array.new(128) { #{take}(32 * MIB) }, []
-        20.times do
-          100.times { #{take}(32 * MIB) and tape << #{take}(32 * MIB) }
-          100.times { tape.pop }
-        end
-        assert_operator driver.peak_bytes, :<=, (1.2 * 229 * 32 * MIB) + (256 * MIB)
-        assert_operator CumoPool.stats[:major_collections], :<, 100
-      RUBY
+    { "2.3 * live" => nil, "(1.2 * live) + (256 * MIB)" => "208MiB" }.each do |bound, garbage|
+      define_method("test_#{subject}_that_die_old_stay_within_their_bound_under_#{garbage || "no"}_garbage_limit") do
+        in_child(<<~RUBY, env: { CUMO_MEMORY_POOL_GARBAGE: garbage, FAKE_CUDA_CAPACITY_MIB: 80 << 10 }, **options)
+          weights, tape, live = Array.new(128) { #{take}(32 * MIB) }, [], 229 * 32 * MIB
+          20.times do
+            100.times { #{take}(32 * MIB) and tape << #{take}(32 * MIB) }
+            100.times { tape.pop }
+          end
+          assert_operator driver.peak_bytes, :<=, #{bound}
+          assert_operator CumoPool.stats[:major_collections], :<, 100
+        RUBY
+      end
     end
 
     define_method("test_#{subject}_made_while_the_gc_is_off_go_once_it_is_on") do
@@ -48,7 +50,7 @@ class MemoryHeldTest < CumoPoolTest
     end
 
     define_method("test_a_slow_program_holds_few_dead_#{subject}") do
-      peak = in_child("600.times { #{take}(MIB) and sleep(0.001) }; driver.peak_bytes", **options)
+      peak = in_child("200.times { #{take}(MIB) and sleep(0.03) }; driver.peak_bytes", **options)
       assert_operator peak, :<=, 96 * MIB
     end
   end

@@ -81,6 +81,7 @@ class ScopePeaksTest < CumoPoolTest
         array = Cumo::UInt8.new(KIB).set(pinned, stream:)
         stream.synchronize
         assert_equal [address, [7]], [array.address, array.to_a.uniq]
+        array.free
       end
     RUBY
   end

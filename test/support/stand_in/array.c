@@ -169,6 +169,9 @@ static VALUE array_store_binary(VALUE self, VALUE bytes) {
     return self;
 }
 
+// Cumo's `from_binary` waits in a method of the class, and not of the array.
+static VALUE array_fill_new(VALUE class, VALUE array, VALUE bytes) { return array_store_binary(array, bytes); }
+
 // It takes the address first, and then calls Ruby for each byte, as Cumo's `store` of a Ruby Array does.
 static VALUE array_store_bytes(VALUE self, VALUE values) {
     char *pointer = for_writing(self);
@@ -284,6 +287,7 @@ void init_arrays(VALUE cumo) {
     rb_define_method(class, "address", array_address, 0);
     rb_define_method(class, "inspect", array_inspect, 0);
     rb_define_method(class, "fill_bytes", array_fill_bytes, 1);
+    rb_define_singleton_method(class, "fill_new", array_fill_new, 2);
     rb_define_method(class, "store_binary", array_store_binary, 1);
     rb_define_method(class, "to_binary", array_to_binary, 0);
 }

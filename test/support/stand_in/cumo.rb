@@ -15,7 +15,7 @@ module Cumo
   end
 
   class NArray
-    def self.from_binary(bytes) = new(bytes.bytesize / self::ELEMENT_BYTE_SIZE).allocate.store_binary(bytes)
+    def self.from_binary(bytes) = fill_new(new(bytes.bytesize / self::ELEMENT_BYTE_SIZE), bytes)
     def self.zeros(size) = new(size).allocate.fill_bytes(0)
 
     def self.cast(values)
@@ -29,6 +29,7 @@ module Cumo
     def allocate_unreported = reserve(false)
     def store(other) = other.is_a?(Array) ? store_bytes(other) : store_binary(other.to_binary)
     def view = slice_bytes(0, size, byte_size)
+    def inplace = view.tap { _1.instance_variable_set(:@inplace, true) }
     # Like a flattened transpose, it owns eight bytes an element.
     def index_view = view.send(:own_indices)
     def marshal_dump = to_binary
@@ -66,7 +67,8 @@ module Cumo
 
     def combine(operator, other)
       others = other.is_a?(NArray) ? other.to_a : [other]
-      self.class.cast(to_a.zip(others.cycle).map { _1.inject(operator) })
+      values = to_a.zip(others.cycle).map { _1.inject(operator) }
+      @inplace ? store_binary(values.pack("#{self.class::DIRECTIVE}*")) : self.class.cast(values)
     end
   end
 

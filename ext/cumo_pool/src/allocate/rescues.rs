@@ -9,7 +9,7 @@
 
 use crate::vm::collect;
 use crate::vm::objects::{self, Address};
-use crate::vm::stacks::{self, Frame};
+use crate::vm::stacks::{self, NativeFrame};
 use magnus::block::Proc;
 use magnus::prelude::*;
 use magnus::rb_sys::{AsRawValue, FromRawValue};
@@ -32,7 +32,7 @@ static RESCUES: Lazy<RModule> = Lazy::new(|ruby| ruby.module_new());
 static RESCUE: OnceLock<(usize, usize)> = OnceLock::new();
 
 thread_local! {
-    static PROBED: RefCell<Vec<Vec<Frame>>> = const { RefCell::new(Vec::new()) };
+    static PROBED: RefCell<Vec<Vec<NativeFrame>>> = const { RefCell::new(Vec::new()) };
 
     /// The fiber that last ran out on this thread, and how deep its stack was.
     static RAISED: Cell<Option<(Address, usize)>> = const { Cell::new(None) };

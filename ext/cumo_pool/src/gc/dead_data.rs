@@ -19,8 +19,14 @@ pub const INTERVAL: Duration = Duration::from_secs(10);
 /// Looks take at most this part of the time, so a heap that needs over 0.6 s to collect gets fewer.
 const TIME_DIVISOR: u32 = 16;
 
-/// The objects that Ruby had ever made at the last look. A program that has made none since has hardly run.
+/// The objects that Ruby had ever made at the last look.
 static OBJECTS_MADE: AtomicU64 = AtomicU64::new(0);
+
+/// Ruby makes an Array to call a trap.
+const OBJECTS_FOR_SIGNAL: u64 = 1;
+
+/// The looks since the program last made an object.
+static QUIET_LOOKS: AtomicU64 = AtomicU64::new(0);
 
 /// How many calls of [`ask`] to pass over.
 static SKIPS: AtomicU64 = AtomicU64::new(0);
@@ -33,14 +39,20 @@ pub fn ask(runtime: &Runtime) {
     }
 }
 
-/// The signal's handler.
+/// The signal's handler. A program that makes no object has hardly run. It may still have dropped something, so it
+/// gets a collection each time that it has been quiet for twice as long.
 pub(super) fn look(ruby: &Ruby) -> Result<(), Error> {
-    let has_run = statistics::objects_made(ruby) != OBJECTS_MADE.load(Relaxed);
-    if let Some(runtime) = process::started().filter(|_| has_run && allows_majors() && !collect::is_disabled(ruby)) {
+    let Some(runtime) = process::started().filter(|_| allows_majors() && !collect::is_disabled(ruby)) else {
+        return Ok(());
+    };
+    let has_run = statistics::objects_made(ruby) > OBJECTS_MADE.load(Relaxed) + OBJECTS_FOR_SIGNAL;
+    let quiet = if has_run { 0 } else { QUIET_LOOKS.load(Relaxed) + 1 };
+    QUIET_LOOKS.store(quiet, Relaxed);
+    if has_run || quiet > 1 && quiet.is_power_of_two() {
         let before = super::tally().time;
         collect_now(ruby, runtime, Collection::Major)?;
         SKIPS.store(((super::tally().time - before) * TIME_DIVISOR).div_duration_f64(INTERVAL) as u64, Relaxed);
-        OBJECTS_MADE.store(statistics::objects_made(ruby), Relaxed);
     }
+    OBJECTS_MADE.store(statistics::objects_made(ruby), Relaxed);
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use super::members::Count;
 use super::proof::Standing;
-use super::walk::{self, Reach};
+use super::walk::{self, Reached};
 use super::{FREED_AT, Run, ScopeMode, USES_STREAMS, members, mode};
 use crate::ruby::process;
 use crate::vm::objects;
@@ -56,7 +56,7 @@ impl Run {
 
     /// Never inlined, like the next two, so that no member's address stays in a frame above a collection.
     #[inline(never)]
-    fn spared(&self, ruby: &Ruby, roots: [Value; 3]) -> Reach {
+    fn spared(&self, ruby: &Ruby, roots: [Value; 3]) -> Reached {
         let members = members::of_scope(self.id).into_iter().map(|member| member.object(ruby));
         walk::reach(ruby, &members.filter(|member| member.is_frozen()).chain(roots).collect::<Vec<_>>(), self.block_of)
     }
@@ -64,7 +64,7 @@ impl Run {
     /// Takes members out of the scope up to the next that has memory of its own and is not spared. Until then another
     /// thread's use, or a collection, can still take it away. Those that are spared pass to the enclosing scope.
     #[inline(never)]
-    fn next_garbage(&self, ruby: &Ruby, spared: &Reach) -> Option<Value> {
+    fn next_garbage(&self, ruby: &Ruby, spared: &Reached) -> Option<Value> {
         std::iter::from_fn(|| members::pop(self.id)).find_map(|(address, member)| {
             let object = address.object(ruby);
             let block = (self.block_of)(object);
@@ -78,14 +78,14 @@ impl Run {
 
     /// Gives a WeakMap of what the scope would free, if there is anything.
     #[inline(never)]
-    fn watch_garbage(&self, ruby: &Ruby, spared: &Reach) -> Result<Option<Value>, Error> {
+    fn watch_garbage(&self, ruby: &Ruby, spared: &Reached) -> Result<Option<Value>, Error> {
         let garbage = ruby.ary_new();
         std::iter::from_fn(|| self.next_garbage(ruby, spared)).try_for_each(|object| garbage.push(object))?;
         (!garbage.is_empty()).then(|| helpers(ruby)?.funcall("watch", (garbage,))).transpose()
     }
 
     /// Says whether that has left nothing to collect.
-    fn try_by_collection(&self, ruby: &Ruby, spared: &Reach, made: usize) -> Result<bool, Error> {
+    fn try_by_collection(&self, ruby: &Ruby, spared: &Reached, made: usize) -> Result<bool, Error> {
         let watched = self.watch_garbage(ruby, spared)?;
         let is_whole = !members::count(self.id).is_partial;
         let Some(watched) = watched else { return Ok(is_whole) };
@@ -95,7 +95,7 @@ impl Run {
         Ok(true)
     }
 
-    fn free_at_once(&self, ruby: &Ruby, spared: &Reach) -> Result<(), Error> {
+    fn free_at_once(&self, ruby: &Ruby, spared: &Reached) -> Result<(), Error> {
         let mut line: Option<RString> = None;
         while let Some(object) = self.next_garbage(ruby, spared) {
             let line = *line.get_or_insert_with(|| ruby.str_new(&self.site.line()));
@@ -115,7 +115,7 @@ impl Run {
 
     /// What `state:` has dropped is likely to be garbage, and is often old. Much of it is worth a collection, and if
     /// it is also a large part of all that is held, a major one.
-    fn collect_replaced(&self, ruby: &Ruby, spared: &Reach) -> Result<(), Error> {
+    fn collect_replaced(&self, ruby: &Ruby, spared: &Reached) -> Result<(), Error> {
         let Some(runtime) = process::started().filter(|_| !self.state_before.is_empty()) else { return Ok(()) };
         let replaced = self.state_before.iter().filter(|block| !spared.blocks.contains(block));
         let held =

@@ -12,7 +12,7 @@ use rustc_hash::FxHashSet;
 const HOLDS_NONE: [&[u8]; 5] = [b"proc", b"time", b"random", b"mutex", b"monitor"];
 
 #[derive(Default)]
-pub struct Reach {
+pub struct Reached {
     objects: FxHashSet<Address>,
     /// A view reaches the block of its base.
     pub blocks: FxHashSet<u64>,
@@ -20,14 +20,14 @@ pub struct Reach {
     pub is_partial: bool,
 }
 
-impl Reach {
+impl Reached {
     pub fn may_include(&self, object: Address, block: u64) -> bool {
         self.is_partial || self.objects.contains(&object) || self.blocks.contains(&block)
     }
 }
 
-pub fn reach(ruby: &Ruby, roots: &[Value], block_of: BlockOf) -> Reach {
-    let (mut reach, mut pending) = (Reach::default(), Vec::new());
+pub fn reach(ruby: &Ruby, roots: &[Value], block_of: BlockOf) -> Reached {
+    let (mut reach, mut pending) = (Reached::default(), Vec::new());
     roots.iter().for_each(|&root| objects::list(root, &mut pending));
     while let Some(address) = pending.pop() {
         if !reach.objects.insert(address) {

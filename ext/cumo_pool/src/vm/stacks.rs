@@ -31,14 +31,14 @@ pub fn wipe_to(deepest: usize) {
 
 /// A call that has yet to return: its function's stack pointer, and where that function goes on.
 #[derive(Debug, Clone, Copy)]
-pub struct Frame {
+pub struct NativeFrame {
     pub bottom: usize,
     pub resumes_at: usize,
 }
 
 /// The caller's frame, and then those of its callers, as far as they have unwind tables.
 #[inline(never)]
-pub fn callers() -> Vec<Frame> {
+pub fn callers() -> Vec<NativeFrame> {
     unsafe extern "C" {
         fn _Unwind_Backtrace(visit: unsafe extern "C" fn(*mut c_void, *mut c_void) -> c_int, data: *mut c_void);
         fn _Unwind_GetCFA(context: *mut c_void) -> usize;
@@ -48,13 +48,13 @@ pub fn callers() -> Vec<Frame> {
     unsafe extern "C" fn visit(context: *mut c_void, frames: *mut c_void) -> c_int {
         // SAFETY: the unwinder has just passed the context, and the list below.
         unsafe {
-            let frame = Frame { bottom: _Unwind_GetCFA(context), resumes_at: _Unwind_GetIP(context) };
-            (*frames.cast::<Vec<Frame>>()).push(frame);
+            let frame = NativeFrame { bottom: _Unwind_GetCFA(context), resumes_at: _Unwind_GetIP(context) };
+            (*frames.cast::<Vec<NativeFrame>>()).push(frame);
         }
         0
     }
 
-    let mut frames = Vec::<Frame>::new();
+    let mut frames = Vec::<NativeFrame>::new();
     // SAFETY: it only reads the stack.
     unsafe { _Unwind_Backtrace(visit, (&raw mut frames).cast()) };
     frames.into_iter().skip(1).collect()

@@ -32,7 +32,7 @@ use address_table::AddressTable;
 use bins::{Bins, QUICK_LOOK};
 use node::{NIL, Node, NodeId, NodeState, Nodes};
 use recent::Recent;
-use segments::Segment;
+use segments::SegmentState;
 
 /// Blocks of different classes never share a segment, and so never a page.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -78,7 +78,7 @@ pub struct Arena {
     recent: Recent,
     loans: loans::Loans,
     /// A released segment leaves a gap, which `spare_segments` lists.
-    segments: Vec<Segment>,
+    segments: Vec<SegmentState>,
     spare_segments: Vec<u32>,
     class_bytes: [u64; Class::ALL.len()],
     holes: [Bins; Class::ALL.len()],

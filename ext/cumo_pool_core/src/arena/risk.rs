@@ -7,7 +7,7 @@
 //! which only a block that is far smaller than its segment can cause.
 
 use super::Arena;
-use super::segments::Segment;
+use super::segments::SegmentState;
 use crate::base::size::MAX_BLOCK;
 
 /// A segment that is larger than its block by no more than this part fits it closely, and is no risk.
@@ -62,7 +62,7 @@ impl Leeway {
     pub const FULL: u64 = u64::MAX / MAX_BLOCK / 2;
 }
 
-impl Segment {
+impl SegmentState {
     /// The value of `safe_bytes` while it is empty.
     #[inline]
     pub(super) fn at_stake(&self) -> u64 {
@@ -88,7 +88,7 @@ impl Arena {
     }
 
     #[inline]
-    pub(super) fn may_join(&self, segment: &Segment, size: u64) -> bool {
+    pub(super) fn may_join(&self, segment: &SegmentState, size: u64) -> bool {
         segment.safe_bytes <= close_fit(size) || {
             let (added, left) =
                 (segment.risk_between(segment.safe_bytes, close_fit(size)), self.most_risk.less(self.risk));
@@ -97,7 +97,7 @@ impl Arena {
     }
 
     #[inline]
-    pub(super) fn may_open(&self, segment: &Segment, size: u64) -> bool {
+    pub(super) fn may_open(&self, segment: &SegmentState, size: u64) -> bool {
         self.may_join(segment, size) && size * Leeway::FULL >= segment.safe_bytes * self.least_fill
     }
 

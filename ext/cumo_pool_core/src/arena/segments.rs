@@ -16,7 +16,7 @@ pub struct SegmentSpec {
     pub is_initial: bool,
 }
 
-pub(super) struct Segment {
+pub(super) struct SegmentState {
     pub spec: SegmentSpec,
     /// `NIL` once the segment has been released.
     pub first: NodeId,
@@ -50,7 +50,7 @@ impl Arena {
         let state = NodeState::Free;
         let node = Node { address, size, cut: 0, class, before, after, prev, next, segment: index, state };
         let first = self.nodes.add(node);
-        let mut segment = Segment { spec, first, idle_checks: 0, safe_bytes: 0 };
+        let mut segment = SegmentState { spec, first, idle_checks: 0, safe_bytes: 0 };
         segment.safe_bytes = segment.at_stake();
         match self.segments.get_mut(index as usize) {
             Some(spare) => *spare = segment,
@@ -88,7 +88,7 @@ impl Arena {
         let mut indices = self.empty_indices();
         indices.retain(|&index| wanted(&self.segments[index].spec));
         let remove = |index: usize| {
-            let Segment { spec, first, .. } = self.segments[index];
+            let SegmentState { spec, first, .. } = self.segments[index];
             self.empties[spec.class as usize].remove(&mut self.nodes, first);
             self.class_bytes[spec.class as usize] -= spec.size;
             self.counters.reserved -= spec.size;
@@ -123,7 +123,7 @@ impl Arena {
         self.live_segments().map(|segment| (segment.spec.address, segment.spec.size)).collect()
     }
 
-    pub(super) fn live_segments(&self) -> impl Iterator<Item = &Segment> {
+    pub(super) fn live_segments(&self) -> impl Iterator<Item = &SegmentState> {
         self.segments.iter().filter(|segment| segment.first != NIL)
     }
 }

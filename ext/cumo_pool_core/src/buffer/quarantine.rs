@@ -43,7 +43,7 @@ impl Fence {
     }
 }
 
-struct Held {
+struct Waiting {
     allocator: Arc<dyn Allocator>,
     address: u64,
     size: u64,
@@ -61,7 +61,7 @@ pub struct Quarantine {
     /// Held during a sweep, so that a drain also waits for the block in another thread's hands.
     sweeping: Mutex<()>,
     /// Never held during a driver call: a free from the GC must get it at once.
-    held: Mutex<VecDeque<Held>>,
+    held: Mutex<VecDeque<Waiting>>,
 }
 
 impl Quarantine {
@@ -69,11 +69,11 @@ impl Quarantine {
     pub(super) fn admit(&self, allocator: Arc<dyn Allocator>, block: &Block, fences: Vec<Fence>) {
         let (Block { address, size, .. }, turn) = (*block, self.turns.fetch_add(1, Relaxed));
         self.bytes.fetch_add(size, Relaxed);
-        self.keep(Held { allocator, address, size, turn, fences });
+        self.keep(Waiting { allocator, address, size, turn, fences });
         self.poll(Effort::Grow);
     }
 
-    fn keep(&self, block: Held) {
+    fn keep(&self, block: Waiting) {
         let mut held = self.held.lock();
         held.push_back(block);
         self.occupied.store(true, Relaxed);
