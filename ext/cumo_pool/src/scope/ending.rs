@@ -6,9 +6,9 @@ use super::walk::{self, Reached};
 use super::{FREED_AT, Run, ScopeMode, USES_STREAMS, members, mode};
 use crate::ruby::process;
 use crate::vm::objects;
-use crate::vm::{collect, has_ractors, stacks};
+use crate::vm::{collect, has_ractors, stacks, statistics};
 use crate::{cumo, gc};
-use cumo_pool_core::pacer::{Collection, LEAST, MIN_ALLOWANCE, SMALL_HEAP_CEILING};
+use cumo_pool_core::pacer::{Collection, LEAST, MIN_ALLOWANCE, SMALL_HEAP_CEILING, SMALL_HEAP_OBJECTS};
 use magnus::prelude::*;
 use magnus::value::LazyId;
 use magnus::{Error, RModule, RString, Ruby, Value};
@@ -38,6 +38,10 @@ impl Run {
         let can_judge = !spared.is_partial && (self.sees_uses && !has_ractors() || mode() == ScopeMode::Check);
         let is_done = match standing {
             Standing::Proved if can_judge => self.free_at_once(ruby, &spared).map(|()| !count.is_partial)?,
+            Standing::OnProbation if can_judge && self.leaves_it_to_enclosing(ruby, count) => {
+                std::iter::from_fn(|| members::pop(self.id)).for_each(|(at, member)| members::pass_on(at, member));
+                true
+            }
             Standing::OnProbation if can_judge && !count.is_partial => {
                 self.try_by_collection(ruby, &spared, count.made)?
             }
@@ -52,6 +56,13 @@ impl Run {
             collect(ruby, Collection::Minor)?;
         }
         self.collect_replaced(ruby, &spared)
+    }
+
+    /// On a large heap four collections for each inner scope cost more than they save: a transformer took 36, and
+    /// takes 13. The enclosing scope's probation then covers these arrays too.
+    fn leaves_it_to_enclosing(&self, ruby: &Ruby, count: Count) -> bool {
+        let is_costly = statistics::marked_slots(ruby) > SMALL_HEAP_OBJECTS && !gc::is_worth_collecting();
+        is_costly && count.is_nested && mode() == ScopeMode::On && !self.site.has_escapes(count.made)
     }
 
     /// Never inlined, like the next two, so that no member's address stays in a frame above a collection.

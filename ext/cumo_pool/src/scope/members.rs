@@ -33,11 +33,11 @@ pub struct Member {
 pub struct Count {
     /// The objects made in it, those of inner scopes included.
     pub made: usize,
-    /// Some have been forgotten, and so cannot be judged.
+    /// Some of those have been forgotten, and so cannot be judged.
     pub is_partial: bool,
+    pub is_nested: bool,
 }
 
-#[derive(Default)]
 struct OpenScope {
     enclosing: Option<usize>,
     listed: Vec<Address>,
@@ -97,7 +97,8 @@ impl Opened {
         OPEN_SCOPES.fetch_add(1, Relaxed);
         with(|registry| {
             let enclosing = registry.innermost.insert(fiber, id);
-            registry.scopes.insert(id, OpenScope { enclosing, ..OpenScope::default() });
+            let count = Count { is_nested: enclosing.is_some(), ..Count::default() };
+            registry.scopes.insert(id, OpenScope { enclosing, count, listed: Vec::new() });
         });
         Self { id, fiber }
     }
@@ -116,8 +117,11 @@ impl Drop for Opened {
         with(|registry| {
             registry.forget(self.id);
             let Some(OpenScope { enclosing, count, .. }) = registry.scopes.remove(&self.id) else { return };
-            let outer = enclosing.and_then(|id| Some((id, registry.scopes.get_mut(&id)?)));
-            let outer = outer.map(|(id, outer)| (outer.count.made += count.made, id).1);
+            let outer = enclosing.and_then(|id| {
+                let outer = &mut registry.scopes.get_mut(&id)?.count;
+                (outer.made, outer.is_partial) = (outer.made + count.made, outer.is_partial || count.is_partial);
+                Some(id)
+            });
             if registry.innermost.get(&self.fiber) == Some(&self.id) {
                 registry.innermost.remove(&self.fiber);
                 registry.innermost.extend(outer.map(|id| (self.fiber, id)));

@@ -114,6 +114,10 @@ impl Site {
         })
     }
 
+    pub fn has_escapes(self, made: usize) -> bool {
+        with(|sites| sites.known.get(&self.0)?.records.get(&made).map(|record| record.escapes)).unwrap_or(0) > 0
+    }
+
     /// Notes how a run on probation ended: clean, or with something like `escaped` still alive.
     pub fn judge(self, made: usize, escaped: Option<String>) {
         let escapes = with(|sites| {

@@ -28,7 +28,7 @@ pub const LEAST: u64 = 32 * MIB;
 pub const SMALL_HEAP_CEILING: u64 = 208 * MIB;
 
 /// A collection's cost goes by the live objects, so over this many the ceiling grows in proportion.
-const SMALL_HEAP_OBJECTS: u64 = 310_000;
+pub const SMALL_HEAP_OBJECTS: u64 = 310_000;
 
 /// About so many temporaries of one expression are in use at once. With fewer between two collections they grow old.
 const TEMPORARIES: u64 = 5;
