@@ -76,7 +76,8 @@ module Bench
     end
 
     def self.shapes(name, group)
-      [*(name == "each" ? EACH_SHAPES : SHAPES), *(SMALL_READ_SHAPES if group == "reads" || name == "flatten-transpose")].sort
+      [*(name == "each" ? EACH_SHAPES : SHAPES),
+       *(SMALL_READ_SHAPES if group == "reads" || name == "flatten-transpose")].sort
     end
   end
 

@@ -16,10 +16,10 @@ module CumoPool
 
     # Runs the block and returns its value. An allocation of this fiber raises OutOfMemoryError if it would take the
     # live bytes that the block has allocated over +size+, which is bytes or a String such as "512MiB".
-    def with_limit(size, &block)
+    def with_limit(size, &)
       raise ArgumentError, "CumoPool.with_limit needs a block" unless block_given?
 
-      Native.with_limit(size, &block)
+      Native.with_limit(size, &)
     end
 
     # The current device's { free:, total: } in bytes. Managed memory that the card has not touched reads as free.

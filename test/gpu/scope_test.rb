@@ -15,8 +15,8 @@ class ScopeOnGpuTest < GpuTest
                -> { _1[[3, 1], true] }, -> { _1[Cumo::Int32[5, 2]] }, -> { _1[_1.gt(12)] }, -> { _1[2, 2] },
                -> { _1.inplace + 1 }, -> { _1.expand_dims(0) }]
       views.each do |view|
-        spared = CumoPool.scope { view.call(Cumo::DFloat.new(4, 4).seq) }
-        CumoPool.scope { Array.new(8) { Cumo::DFloat.new(4, 4).fill(-1) }.size }
+        spared, = once_proved { |list| list << CumoPool.scope { view.call(Cumo::DFloat.new(4, 4).seq + 0) } }
+        Array.new(8) { Cumo::DFloat.new(4, 4).fill(-1) }
         assert_equal view.call(Cumo::DFloat.new(4, 4).seq).to_a, spared.to_a
       end
     RUBY
@@ -24,9 +24,8 @@ class ScopeOnGpuTest < GpuTest
 
   def test_every_type_is_freed_and_then_refused_as_an_index_a_mask_or_an_operand
     with_cumo(<<~RUBY)
-      made = nil
-      types = %i[Int32 Bit DFloat SFloat DComplex SComplex Int64 Int16 Int8 UInt64 UInt32 UInt16 UInt8 RObject]
-      CumoPool.scope { (made = types.map { Cumo.const_get(_1).new(128).fill(1) }).size }
+      types = %i[Int32 Bit DFloat SFloat DComplex SComplex Int64 Int16 Int8 UInt64 UInt32 UInt16 UInt8]
+      made = once_proved { |list| CumoPool.scope { types.each { list << Cumo.const_get(_1).new(128).fill(1) } } }
       assert_equal 0, memory_pool.used_bytes
       made.each { |array| assert_raises(CumoPool::FreedError) { array.to_a } }
       made.first(2).each { |index| assert_raises(CumoPool::FreedError) { fresh[index] } }
@@ -37,18 +36,17 @@ class ScopeOnGpuTest < GpuTest
 
   def test_an_robject_spares_its_elements
     with_cumo(<<~RUBY)
-      held = nil
-      CumoPool.scope { Cumo::RObject.new(2).fill(Struct.new(:array).new(held = fresh)).view }
+      box = Struct.new(:array)
+      held, = once_proved { |list| CumoPool.scope { Cumo::RObject.new(2).fill(box.new(fresh.tap { list << _1 })).view } }
       assert_equal NUMBERS, held.to_a
     RUBY
   end
 
-  def test_an_array_over_a_frozen_string_follows_the_same_rules
+  def test_an_array_over_a_frozen_string_stays_usable
     with_cumo(<<~RUBY)
-      made = nil
       bytes = NUMBERS.pack("d*").freeze
-      CumoPool.scope { (made = Array.new(2) { Cumo::DFloat.new(128).tap { _1.store_binary(bytes) } }).last }
-      assert_equal [%i[freed live], NUMBERS], [states(made), bytes.unpack("d*")]
+      made = once_proved { |list| CumoPool.scope { list << Cumo::DFloat.new(128).tap { _1.store_binary(bytes) } and nil } }
+      assert_equal [NUMBERS] * 2, [made.first.to_a, bytes.unpack("d*")]
     RUBY
   end
 

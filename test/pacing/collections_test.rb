@@ -46,14 +46,21 @@ class CollectionsTest < CumoPoolTest
         minors, majors = counted { 500.times { signal = step.call } }
         minors + 4 * majors
       RUBY
-      ours, rubys = [{ CUMO_MEMORY_POOL_GARBAGE: limit }, { CUMO_MEMORY_POOL_GC: "off" }].map { in_child(code, cumo: true, env: _1) }
+      ours, rubys = [{ CUMO_MEMORY_POOL_GARBAGE: limit }, { CUMO_MEMORY_POOL_GC: "off" }].map do |env|
+        in_child(code, cumo: true, env:)
+      end
       assert_operator ours, :<=, rubys
     end
   end
 
   def test_a_program_that_waits_for_the_card_holds_little_more_than_under_rubys_pacing
-    code = "30.times { Array.new(2) { cumo_array(16 * MIB) } && Cumo::CUDA::Runtime.cudaDeviceSynchronize }; memory_pool.total_bytes"
-    ours, rubys = %w[on off].map { in_child(code, cumo: true, env: { CUMO_MEMORY_POOL_GC: _1, STAND_IN_BUSY_MICROSECONDS: 30_000 }) }
+    code = <<~RUBY
+      30.times { Array.new(2) { cumo_array(16 * MIB) } && Cumo::CUDA::Runtime.cudaDeviceSynchronize }
+      memory_pool.total_bytes
+    RUBY
+    ours, rubys = %w[on off].map do |pacing|
+      in_child(code, cumo: true, env: { CUMO_MEMORY_POOL_GC: pacing, STAND_IN_BUSY_MICROSECONDS: 30_000 })
+    end
     assert_operator ours, :<=, rubys + (32 * MIB)
   end
 

@@ -9,9 +9,12 @@ class RecoveryTest < CumoPoolTest
   # Each makes twelve arrays that are all live at the end.
   BUILDS = [
     "Array.new(12) { cumo_array(bytes) }", "(1..12).map { cumo_array(bytes) }", "12.times.map { cumo_array(bytes) }",
-    "(1..12).inject([]) { |all, _| all << cumo_array(bytes) }", "(1..12).inject([]) { |all, _| all + [cumo_array(bytes)] }",
-    "all = []; 12.times { all << cumo_array(bytes) }; all", "all = []; all << cumo_array(bytes) while all.size < 12; all",
-    "(1..12).each_with_object({}) { |key, all| all[key] = cumo_array(bytes) }", "(1..12).to_h { [_1, CumoPool.allocate(bytes)] }",
+    "(1..12).inject([]) { |all, _| all << cumo_array(bytes) }",
+    "(1..12).inject([]) { |all, _| all + [cumo_array(bytes)] }",
+    "all = []; 12.times { all << cumo_array(bytes) }; all",
+    "all = []; all << cumo_array(bytes) while all.size < 12; all",
+    "(1..12).each_with_object({}) { |key, all| all[key] = cumo_array(bytes) }",
+    "(1..12).to_h { [_1, CumoPool.allocate(bytes)] }",
     "(1..3).flat_map { (1..4).map { cumo_array(bytes) } }"
   ].freeze
 
@@ -19,7 +22,8 @@ class RecoveryTest < CumoPoolTest
   RESCUES = {
     plain: "build(bytes).size",
     ensure: "[1].each { begin; build(bytes).size; ensure; $requests += 1; end }",
-    nested_ensure: "[1].map { build(bytes).then { |all| [2].each { begin; [all, cumo_array(bytes / 64)]; ensure; $requests += 1; end } } }",
+    nested_ensure: "[1].map { build(bytes).then { |all| [2].each { " \
+                   "begin; [all, cumo_array(bytes / 64)]; ensure; $requests += 1; end } } }",
     held_above_ensure: "(1..2).map { begin; build(bytes / 2); ensure; $requests += 1; end }",
     reraise: "(1..2).map { begin; build(bytes / 2); rescue => e; $requests += 1; raise; end }",
     thread: "Thread.new { Thread.current.report_on_exception = false; build(bytes).size }.value",

@@ -32,7 +32,8 @@ class CumoSuiteTest < CumoPoolTest
   end
 
   def test_no_file_runs_twice_at_once
-    result = run_suite("def test_cache = (Dir.mkdir('cache'); sleep 1; Dir.rmdir('cache')) # #{"x" * 200_000}", STOCK: 1, EAGER: 1)
+    result = run_suite("def test_cache = (Dir.mkdir('cache'); sleep 1; Dir.rmdir('cache')) # #{"x" * 200_000}",
+                       STOCK: 1, EAGER: 1)
     assert_equal 3, result.stdout.scan(/ 3 tests, .* 0 errors/).size
   end
 

@@ -7,7 +7,7 @@ class InterruptsTest < CumoPoolTest
   parallelize_me!
 
   # One of each class, from each way of raising: the core's, an argument's, a conversion's and a hook's.
-  ERRORS = <<~RUBY.gsub("\n", "; ")
+  ERRORS = <<~RUBY.gsub(/(?<=[,{])\n/, " ").gsub("\n", "; ")
     buffer, freed, closed = CumoPool.allocate(8), CumoPool.allocate(8).tap(&:free), CumoPool::Stream.new.tap(&:close)
     pool = CumoPool::Pool.new(kind: :device).tap { $held = _1.allocate(8) }
     scoped = Array.new(9) { |run| [].tap { |out| CumoPool.scope { cumo_array(KIB).then { out << _1 if run == 8 } and nil } } }.last.first
@@ -29,7 +29,7 @@ class InterruptsTest < CumoPoolTest
 
   WAYS.each do |name, way|
     define_method("test_a_#{name}_while_each_error_is_made") do
-      in_child(ERRORS.sub("errors = {; ", "errors = {").gsub(",; ", ", ") + <<~RUBY, cumo: true, features: %w[timeout cumo cumo_pool])
+      in_child(ERRORS + <<~RUBY, cumo: true, features: %w[timeout cumo cumo_pool])
         StandardError.prepend(Module.new { def initialize(*) = super.then { $interrupt&.tap { $interrupt = nil }&.call } })
         errors.each do |error, fail|
           assert_operator error, :===, (fail.call rescue $!)
@@ -42,7 +42,11 @@ class InterruptsTest < CumoPoolTest
 
   def test_exit_beside_threads_that_keep_raising
     5.times do
-      in_child("buffer = CumoPool.allocate(8); 2.times { Thread.new { loop { buffer.read(100, 100) rescue nil } } }; sleep 0.05")
+      in_child(<<~RUBY)
+        buffer = CumoPool.allocate(8)
+        2.times { Thread.new { loop { buffer.read(100, 100) rescue nil } } }
+        sleep 0.05
+      RUBY
     end
   end
 end

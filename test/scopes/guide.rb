@@ -14,7 +14,9 @@ module GuideChecks
     define_method("test_each_task_of_the_guide_in_a_#{setting}") do
       tasks = TestSupport::Manual.sections("guide.md")
       assert_equal 5, tasks.size
-      tasks.each { in_child(%(require "minitest"; require "cumo"; #{format(frame, _1)}), cumo: true, features: ["cumo_pool"]) }
+      tasks.each do |task|
+        in_child(%(require "minitest"; require "cumo"; #{format(frame, task)}), cumo: true, features: ["cumo_pool"])
+      end
     end
   end
 

@@ -17,7 +17,9 @@ class ScopePeaksTest < CumoPoolTest
       waiting = Array.new(8) { Fiber.new { serve.call(1) { Fiber.yield } }.tap(&:resume) }
       1000.times { cumo_array(8 * MIB) }
     RUBY
-    large_steps: "6.times { scope { 20.times.inject(cumo_array(64 * MIB)) { |held, _| held && cumo_array(64 * MIB) }.size } }",
+    large_steps: <<~RUBY,
+      6.times { scope { 20.times.inject(cumo_array(64 * MIB)) { |held, _| held && cumo_array(64 * MIB) }.size } }
+    RUBY
     failing_steps: "40.times { scope { Array.new(20) { cumo_array(8 * MIB) }.then { raise IOError } } rescue IOError }"
   }.freeze
 

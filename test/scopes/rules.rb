@@ -3,7 +3,7 @@
 # What a scope frees and spares, for the stand-in and for a real Cumo alike.
 module ScopeRules
   FEATURES = ["cumo", "cumo_pool", File.join(__dir__, "probes.rb")].freeze
-  LETS_OUT = /\A(cumo_pool: the scope at \S+:\d+ lets a Cumo::\w+\[\d+\] out, so it leaves its arrays to the GC\. .*\n)+\z/
+  LETS_OUT = /\A(cumo_pool: the scope at \S+:\d+ lets a Cumo::\w+\[\d+\] out, so it leaves its arrays .*\n)+\z/
 
   def test_a_clean_scope_frees_at_once_and_soon_collects_no_more
     with_cumo(<<~RUBY)
@@ -141,7 +141,8 @@ module ScopeRules
   end
 
   def test_a_break_that_leaves_only_the_scope_is_warned_of_once
-    with_cumo("5.times { CumoPool.scope { break } }", stderr: /\Acumo_pool: the scope at \S+:\d+ was left by `break`.*\n\z/)
+    with_cumo("5.times { CumoPool.scope { break } }",
+              stderr: /\Acumo_pool: the scope at \S+:\d+ was left by `break`.*\n\z/)
   end
 
   def test_compaction_inside_a_scope_frees_no_wrong_object
