@@ -12,7 +12,7 @@ module CumoPool
     end
 
     # Collects fully, gives back all that every pool and cache can, and returns those bytes.
-    def trim = Native.trim
+    def trim = Native.wipe_stack.trim
   end
 
   # The pacer must know before a second Ractor can run, and Ruby's C API does not tell.

@@ -100,13 +100,14 @@ class CollectionsTest < CumoPoolTest
     RUBY
   end
 
-  def test_ractors_leave_the_gc_enabled_and_their_garbage_bounded
-    in_child(<<~RUBY, cumo: true)
+  # Ruby runs finalizers on one Ractor at a time, so only the limit bounds the garbage while that one is descheduled.
+  def test_ractors_leave_the_gc_enabled_and_their_garbage_within_a_small_limit
+    in_child(<<~RUBY, cumo: true, env: { CUMO_MEMORY_POOL_LIMIT: "1GiB" })
       Warning[:experimental] = false
       ractors = Array.new(4) { Ractor.new { 5000.times { Cumo::UInt8.new(4 << 20).allocate } } }
       ractors.each { _1.respond_to?(:value) ? _1.value : _1.take }
       refute GC.enable, "the GC was left disabled"
-      assert_operator driver.peak_bytes, :<, 2 * GIB, "of the 78 GiB that they allocate"
+      assert_equal [20_000, 0], CumoPool.stats.values_at(:allocations, :out_of_memory_errors)
     RUBY
   end
 

@@ -13,7 +13,9 @@ module Robustness
     LIMIT = 64 * MIB
     CLEAR = /\(error=\d+\)|out of memory to allocate|own pool is out of memory/
 
-    def initialize
+    # `lasting` counts the allocations that Cumo keeps for itself.
+    def initialize(lasting: 0)
+      @lasting = lasting
       @contents = {}.compare_by_identity
       @closables = []
       @byte = 0
@@ -167,7 +169,7 @@ module Robustness
         memory_pool.free_all_blocks
         CumoPool::Pool.new(kind: :device, initial_size: LIMIT).close
       end
-      expect "left in the driver", driver.live.except(:contexts), { allocations: 0, streams: 0, events: 0 }
+      expect "left in the driver", driver.live.except(:contexts), { allocations: @lasting, streams: 0, events: 0 }
       expect "complaints", driver.complaints, []
     end
   end

@@ -24,8 +24,10 @@ class ValgrindTest < CumoPoolTest
 
   def test_every_feature_with_failures_on_the_way
     assert_clean(<<~RUBY)
+      require "cumo"
+      cumo_array(8).tap(&:to_binary).free # takes the staging buffer
       Robustness::Scenario::SCENES.product([1 << 30, 40]) do |scene, nth|
-        scenario = Robustness::Scenario.new
+        scenario = Robustness::Scenario.new(lasting: 1)
         driver.inject(nth:) { scenario.public_send(scene) }
         scenario.verify
       end

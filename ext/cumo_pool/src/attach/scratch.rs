@@ -16,10 +16,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 static SORTS: [LazyId; 3] = [LazyId::new("sort"), LazyId::new("sort_index"), LazyId::new("median")];
 
 /// The blocks that sorts hold, each with its fiber, or with none once its sort has failed.
-static HELD: PerProcess<Mutex<Vec<(u64, Option<Address>)>>> = PerProcess::empty();
+type Blocks = Vec<(u64, Option<Address>)>;
+
+static HELD: PerProcess<Mutex<Blocks>> = PerProcess::empty();
 static HELD_COUNT: AtomicUsize = AtomicUsize::new(0);
 
-fn with<T>(work: impl FnOnce(&mut Vec<(u64, Option<Address>)>) -> T) -> T {
+fn with<T>(work: impl FnOnce(&mut Blocks) -> T) -> T {
     let mut held = HELD.get_or_init(Mutex::default).lock();
     (work(&mut held), HELD_COUNT.store(held.len(), Relaxed)).0
 }

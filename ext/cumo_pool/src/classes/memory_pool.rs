@@ -6,7 +6,6 @@ use crate::ruby::error::{self, OrRaise};
 use crate::ruby::function;
 use crate::ruby::process::{self, runtime, settings};
 use crate::ruby::{gvl, hash};
-use crate::vm::stacks;
 use cumo_pool_core::allocator::Effort;
 use cumo_pool_core::pacer::Collection;
 use cumo_pool_core::pool::{Pool, Stats};
@@ -56,7 +55,6 @@ fn backend(ruby: &Ruby) -> Result<Symbol, Error> {
 fn trim(ruby: &Ruby) -> Result<u64, Error> {
     let Some(runtime) = process::started() else { return Ok(0) };
     let before = runtime.reserved();
-    stacks::wipe();
     gc::collect_now(ruby, runtime, Collection::Major)?;
     gvl::without(|| runtime.caches.empty_all())?.or_raise(ruby)?;
     Ok(before.saturating_sub(runtime.reserved()))

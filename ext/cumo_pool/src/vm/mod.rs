@@ -20,7 +20,7 @@ pub use threads::{has_ractors, ruby_if_usable};
 
 use crate::ruby::{function, protected};
 use magnus::prelude::*;
-use magnus::{Error, RModule, RString, Ruby};
+use magnus::{Error, RModule, RString, Ruby, Value};
 
 pub fn copy_bytes(string: RString) -> Vec<u8> {
     // SAFETY: no Ruby code runs while the bytes are copied.
@@ -32,6 +32,7 @@ pub fn init(ruby: &Ruby, native: RModule) -> Result<(), Error> {
     statistics::init(ruby);
     slots::init(ruby)?;
     native.define_singleton_method("bindings", function!(frames::bindings, 0))?;
+    native.define_singleton_method("wipe_stack", stacks::wipe_method as unsafe extern "C" fn(Value) -> Value)?;
     native.define_singleton_method("claim_signal", function!(signal::claim, 0))?;
     native.define_singleton_method("expect_ractors", function!(threads::expect_ractors, 0))
 }

@@ -19,6 +19,12 @@ pub fn wipe() {
     std::hint::black_box(&mut [0u8; STALE_BYTES]);
 }
 
+/// As a Ruby method, with no frame to speak of. The next method's frames then lie on clean words.
+pub extern "C" fn wipe_method(receiver: magnus::Value) -> magnus::Value {
+    wipe();
+    receiver
+}
+
 /// The same, down to a [`depth`] that this stack has had.
 #[inline(never)]
 pub fn wipe_to(deepest: usize) {

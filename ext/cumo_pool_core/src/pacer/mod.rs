@@ -181,9 +181,9 @@ impl Pacer {
     fn left_too_much(&mut self, level: u64, reading: &Reading) -> bool {
         self.live = self.live.min(level);
         let most = self.ceiling(reading).min(Self::fitting(reading).max(LEAST));
-        // A major collection makes the temporaries in use grow old. Allow for them, or each would cause another.
-        let slack = self.block.saturating_mul(TEMPORARIES).min(self.high).clamp(LEAST, most);
         let least = most.min(SMALL_HEAP_CEILING).min(reading.garbage_limit.unwrap_or(u64::MAX));
+        // A major collection makes the temporaries in use grow old. Allow for them, or each would cause another.
+        let slack = self.block.saturating_mul(TEMPORARIES).min(self.high).clamp(LEAST.min(least), most);
         let bar = (self.high + (self.high + self.granted) / PARTS + slack).max(least);
         level > bar || level - self.live > reading.room.max(self.granted)
     }
