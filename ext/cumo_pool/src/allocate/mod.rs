@@ -20,6 +20,7 @@ pub use caller::{AllocationError, Caller, Origin};
 pub use new_pool::new_pool;
 
 use crate::ruby::process;
+use crate::vm::stacks;
 use crate::{gc, observe};
 use cumo_pool_core::allocator::{Block, Effort, Request};
 use cumo_pool_core::base::{Error, Result};
@@ -52,6 +53,7 @@ pub fn block(
     }
     let block = match attempt(runtime, Request { effort: Effort::Cached, ..request }) {
         Err(Error::NeedsMoreEffort | Error::OutOfMemory(_)) => {
+            stacks::wipe();
             ladder::climb(caller, origin, request.size, &|runtime, effort| {
                 attempt(runtime, Request { effort, ..request })
             })

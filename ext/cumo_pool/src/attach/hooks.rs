@@ -4,6 +4,7 @@ use super::{placement, scopes, scratch};
 use crate::allocate::{self, Caller, Origin, route};
 use crate::ruby::error::{self, OrRaise};
 use crate::ruby::process;
+use crate::vm::stacks;
 use crate::{cumo, gc};
 use cumo_pool_core::allocator::Request;
 use cumo_pool_core::base::{Error as CoreError, Owner, StreamHandle, status};
@@ -32,8 +33,12 @@ pub unsafe extern "C" fn allocate(pointer: *mut u64, size: usize, _flags: c_uint
     let mut request = Request::new(size as u64, Owner::Cumo).on(StreamHandle(cumo::stream(&ruby)));
     let origin = placement::choose(&ruby, &mut request);
     let address = match catch_unwind(AssertUnwindSafe(|| allocate::warm_array(&ruby, &request))).map_err(drop) {
-        // SAFETY: this frame owns nothing.
-        Ok(warm) => warm.or_else(|| unsafe { allocate_slowly(&ruby, request) }),
+        Ok(warm) => warm.or_else(|| {
+            // The slow path has large frames, whose unused words would keep dead arrays through its collections.
+            stacks::wipe();
+            // SAFETY: this frame owns nothing.
+            unsafe { allocate_slowly(&ruby, request) }
+        }),
         Err(()) => None,
     };
     let Some(address) = address else { return UNKNOWN };
