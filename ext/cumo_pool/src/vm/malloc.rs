@@ -3,6 +3,8 @@
 //! Fewer collections each free more Strings. glibc trims its heap once the free top passes twice the largest
 //! mapped block that was ever freed, and the next Strings then fault every page in anew. Freeing one such
 //! block raises that bar in glibc's own way, which leaves a user's `MALLOC_` settings in force.
+//!
+//! A loop of `to_binary` on 4 MiB has 18,000 page faults for each GiB with it, and 85,000 without.
 
 use std::sync::Once;
 

@@ -4,7 +4,7 @@
 //! only as objects need them, which a program of large arrays never does. So the heap is grown with garbage while
 //! the GC is off. One object on each new page stays alive, because Ruby does not count an empty page.
 //!
-//! It takes a transformer beside 400,000 Strings from 17 major collections to 2, and its GC time from 0.41 s to 0.17.
+//! It takes a transformer beside 400,000 Strings from 22 major collections to 2, and its GC time to a third.
 
 use super::holder::{self, Held};
 use super::{has_ractors, protected, statistics};
