@@ -202,6 +202,15 @@ class CApiTest < CumoPoolTest
     RUBY
   end
 
+  def test_handlers_run_for_a_c_caller_and_what_they_raise_arrives_after_its_answer
+    probing(<<~RUBY, env: { CUMO_MEMORY_POOL_LIMIT: "64MiB" })
+      cache = CumoPool.allocate(40 * MIB)
+      CumoPool.on_out_of_memory { cache.free or raise IOError }
+      assert_raises(IOError) { Probe.malloc(DEFAULT, 40 * MIB) and sleep 5 }
+      assert_equal [true, 1], [cache.freed?, Probe.count_returns]
+    RUBY
+  end
+
   def test_the_retry_leaves_nothing_queued_where_the_program_holds_interrupts_back
     short_of_memory(<<~RUBY)
       Thread.handle_interrupt(Object => :never) do

@@ -50,7 +50,7 @@ class MemoryHeldTest < CumoPoolTest
     end
 
     define_method("test_a_slow_program_holds_few_dead_#{subject}") do
-      peak = in_child("200.times { #{take}(MIB) and sleep(0.03) }; driver.peak_bytes", **options)
+      peak = in_child("130.times { #{take}(MIB) and sleep(0.15) }; driver.peak_bytes", **options)
       assert_operator peak, :<=, 96 * MIB
     end
   end

@@ -59,7 +59,7 @@ class StreamLifetimesTest < CumoPoolTest
   def test_what_an_ended_stream_held_serves_the_null_stream
     scenario(<<~RUBY)
       churn
-      on(nil, 8)
+      $kept = on(nil, 8)
       address = on(stream = driver.create_stream, 64 * MIB).then { |it| it.address.tap { it.free } }
       finish(stream)
       assert_equal [0, address], [memory_pool.free_bytes, on(nil, 64 * MIB).address]

@@ -4,7 +4,6 @@ use crate::ruby::error::{self, OrRaise};
 use crate::ruby::{gvl, interrupts};
 use crate::vm;
 use cumo_pool_core::base::{Error as CoreError, OutOfMemory, status};
-use magnus::error::ErrorType;
 use magnus::prelude::*;
 use magnus::{Error, RObject, Ruby};
 
@@ -94,28 +93,20 @@ impl Caller<'_> {
         }
     }
 
-    /// Runs `steps` with as much of Ruby as this thread may use, if any. A C caller's exceptions are queued like
-    /// interrupts.
-    pub(super) fn collecting<T>(
-        self,
-        mut steps: impl FnMut(Access) -> Result<Option<T>, Error>,
-    ) -> Result<Option<T>, Error> {
-        let Some(ruby) = self.ruby() else { return Ok(None) };
+    /// Runs `climb` with as much of Ruby as this thread may use, if any. A C caller's interrupts are held back for all
+    /// of it, because a second hold could not tell whether the first had left one queued.
+    pub(super) fn with_access<T>(self, climb: impl Fn(Option<Access>) -> T) -> Result<T, Error> {
+        let Some(ruby) = self.ruby() else { return Ok(climb(None)) };
         if !matches!(self, Self::Native) {
-            return steps(Access::Methods(&ruby));
-        }
-        if !interrupts::can_hold(&ruby) {
-            return steps(Access::Functions(&ruby));
+            return Ok(climb(Some(Access::Methods(&ruby))));
         }
         let mut outcome = None;
-        interrupts::hold(&ruby, &mut || match steps(Access::Methods(&ruby))
-            .map(|done| outcome = done)
-            .as_ref()
-            .map_err(Error::error_type)
-        {
-            Err(ErrorType::Exception(raised)) => interrupts::enqueue(&ruby, raised.as_value()),
-            _ => Ok(()),
-        })?;
-        Ok(outcome)
+        if interrupts::can_hold(&ruby) {
+            interrupts::hold(&ruby, &mut || {
+                outcome = Some(climb(Some(Access::Methods(&ruby))));
+                Ok(())
+            })?;
+        }
+        Ok(outcome.unwrap_or_else(|| climb(Some(Access::Functions(&ruby)))))
     }
 }

@@ -3,7 +3,7 @@
 use super::caller::Access;
 use super::{AllocationError, Caller, Origin, diagnosis};
 use crate::gc;
-use crate::ruby::process;
+use crate::ruby::{interrupts, process};
 use crate::vm::{collect, statistics};
 use cumo_pool_core::allocator::{self, Climber, Effort};
 use cumo_pool_core::base::{Error as CoreError, OutOfMemory, Refusal, Result as CoreResult};
@@ -28,7 +28,15 @@ type Step<T, Answer> = ControlFlow<Result<T, AllocationError>, Answer>;
 #[cold]
 pub fn climb<T>(caller: Caller, origin: Origin, size: u64, attempt: &Attempt<T>) -> Result<T, AllocationError> {
     let runtime = process::runtime()?;
-    match allocator::climb(&mut RubyClimber { caller, runtime, size, attempt, naps: 0, first_nap: None }) {
+    let climber = |access| RubyClimber { caller, access, runtime, size, attempt, naps: 0, first_nap: None };
+    let climb = |access: Option<Access>| allocator::climb(&mut RubyClimber { access, ..climber(None) });
+    // Holding a C caller's interrupts back costs a time slice, which mere growth is not worth.
+    if matches!(caller, Caller::Native)
+        && let Break(end) = climber(None).attempt(Effort::Grow)
+    {
+        return end;
+    }
+    match caller.with_access(climb).map_err(AllocationError::Ruby)? {
         Break(end) => end,
         Continue(refusal) => {
             runtime.out_of_memory_errors.fetch_add(1, Relaxed);
@@ -39,6 +47,7 @@ pub fn climb<T>(caller: Caller, origin: Origin, size: u64, attempt: &Attempt<T>)
 
 struct RubyClimber<'a, T> {
     caller: Caller<'a>,
+    access: Option<Access<'a>>,
     runtime: &'static Runtime,
     size: u64,
     attempt: &'a Attempt<'a, T>,
@@ -51,9 +60,20 @@ fn unless_interrupted<T, Answer>(outcome: Result<Answer, Error>) -> Step<T, Answ
 }
 
 impl<T> RubyClimber<'_, T> {
+    /// Runs `step` if this thread may use Ruby. A C caller's exceptions are queued like interrupts.
+    fn in_ruby<A>(&self, step: impl Fn(Access) -> Result<Option<A>, Error>) -> Result<Option<A>, Error> {
+        let outcome = self.access.map_or(Ok(None), step);
+        match (self.caller, self.access, outcome.as_ref().err().and_then(Error::value)) {
+            (Caller::Native, Some(Access::Methods(ruby)), Some(raised)) => {
+                interrupts::enqueue(ruby, raised).map(|()| None)
+            }
+            _ => outcome,
+        }
+    }
+
     /// The answer of `step`, which is no where the caller may call no Ruby method.
     fn with_methods(&self, step: impl Fn(&Ruby) -> Result<bool, Error>) -> Step<T, bool> {
-        let answer = self.caller.collecting(|access| match access {
+        let answer = self.in_ruby(|access| match access {
             Access::Methods(ruby) => step(ruby).map(Some),
             Access::Functions(_) => Ok(None),
         });
@@ -79,7 +99,7 @@ impl<T> Climber for RubyClimber<'_, T> {
     }
 
     fn collect(&mut self, collection: Collection) -> Step<T, bool> {
-        let collected = self.caller.collecting(|access| match (access, collection) {
+        let collected = self.in_ruby(|access| match (access, collection) {
             (Access::Methods(ruby), Collection::Minor) if collect::is_disabled(ruby) => Ok(None),
             (Access::Methods(ruby), _) => gc::collect_now(ruby, self.runtime, collection).map(Some),
             (Access::Functions(ruby), Collection::Major) => collect::full_without_interrupts(ruby).map(Some),

@@ -44,6 +44,9 @@ impl Held for Pins {
 
 /// Call it after each collection that the pool asked for.
 pub(super) fn keep_spare(ruby: &Ruby) -> Result<(), Error> {
+    if !cfg!(ruby_gte_3_4) {
+        return Ok(());
+    }
     OWN_COLLECTIONS.store(0, Relaxed);
     let (live, pins) = (statistics::marked_slots(ruby), PINS.get_or_init(Mutex::default));
     if statistics::slots(ruby) > 2 * live {
