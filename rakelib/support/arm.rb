@@ -13,7 +13,7 @@ module Build
     COPIED = %w[docs exe include lib test].freeze
     # The first two repeat a step for minutes under emulation. The third needs each step to fit in a time slice.
     TOO_SLOW = %w[failing_allocations_leak_nothing ractors_scope_and_collect_at_once
-                  an_array_that_trades_segments_lets_no_other_thread_run].freeze
+                  an_array_that_trades_segments_lets_no_other_thread_run the_end_of_a_stream_keep_the_gvl].freeze
 
     class << self
       def build

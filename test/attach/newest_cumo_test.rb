@@ -106,7 +106,9 @@ class NewestCumoTest < CumoPoolTest
           started << true
           rounds = 0
           until (rounds += is_raised ? 1 : 0) > 100
-            Cumo::CUDA::Stream.new.then { |it| it.with { cumo_array(32 * MIB) }.then { it.destroy if rand(2).zero? } }
+            stream = Cumo::CUDA::Stream.new.tap { _1.with { cumo_array(32 * MIB) } }
+            # The end of a time slice would cut Cumo's own `destroy` in half too.
+            Thread.handle_interrupt(IOError => :on_blocking) { stream.destroy } if rand(2).zero?
             Cumo::CUDA::PinnedMemory.new(8 * MIB).then { Thread.pass if rand(4).zero? }
           end
         rescue IOError
