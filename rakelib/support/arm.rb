@@ -11,9 +11,9 @@ module Build
     PROGRAMS = { "qemu-aarch64" => "qemu-user", COMPILER => "gcc-aarch64-linux-gnu libc6-dev-arm64-cross" }.freeze
     TREE = File.join(ROOT, "tmp/arm")
     COPIED = %w[docs exe include lib test].freeze
-    # The first two repeat a step for minutes under emulation. The third needs each step to fit in a time slice.
-    TOO_SLOW = %w[failing_allocations_leak_nothing ractors_scope_and_collect_at_once
-                  an_array_that_trades_segments_lets_no_other_thread_run the_end_of_a_stream_keep_the_gvl].freeze
+    # The first repeats a step for minutes under emulation. The others need each step to fit in a time slice.
+    TOO_SLOW = %w[failing_allocations_leak_nothing an_array_that_trades_segments_lets_no_other_thread_run
+                  the_end_of_a_stream_keep_the_gvl].freeze
 
     class << self
       def build
