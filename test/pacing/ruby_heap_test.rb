@@ -26,7 +26,7 @@ class RubyHeapTest < CumoPoolTest
   def test_a_heap_that_was_large_shrinks_as_it_would_without_the_gem
     code = CRAMP + <<~RUBY
       garbage { cramp(heap = Array.new(500_000) { +"" }); compute; heap.clear }
-      6.times { GC.start }
+      14.times { GC.start } # Ruby 3.1 gives back a part in each
       GC.stat(:heap_available_slots)
     RUBY
     with, without = [{}, { CUMO_MEMORY_POOL_GC: "off" }].map { in_child(code, cumo: true, env: _1) }

@@ -97,8 +97,8 @@ class ScopePeaksTest < CumoPoolTest
                    env: { CUMO_MEMORY_POOL_GARBAGE: "32MiB" })
         end
         assert_equal plain.first, scoped.first, "SCOPE_SEED=#{seed}"
-        # Where a collection falls decides which one block is in use during it.
-        assert_operator scoped.last, :<=, plain.last + (4 * MIB), "SCOPE_SEED=#{seed}"
+        # Where a collection falls decides which one large block, and which few small ones, are in use during it.
+        assert_operator scoped.last, :<=, plain.last + (4 * MIB) + (16 * KIB), "SCOPE_SEED=#{seed}"
       end
     end
   end

@@ -17,6 +17,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 /// A page has over 1,600 of the smallest slots.
 const PIN_EVERY: u64 = 1024;
 
+/// An earlier Ruby counts its empty pages too.
+const NEEDS_PINS: bool = cfg!(ruby_gte_3_4);
+
 /// The pins go once Ruby has begun so many collections in a row, so that its heap can shrink as usual.
 const MOST_OWN_COLLECTIONS: u32 = 3;
 
@@ -44,9 +47,6 @@ impl Held for Pins {
 
 /// Call it after each collection that the pool asked for.
 pub(super) fn keep_spare(ruby: &Ruby) -> Result<(), Error> {
-    if !cfg!(ruby_gte_3_4) {
-        return Ok(());
-    }
     OWN_COLLECTIONS.store(0, Relaxed);
     let (live, pins) = (statistics::marked_slots(ruby), PINS.get_or_init(Mutex::default));
     if statistics::slots(ruby) > 2 * live {
@@ -56,7 +56,11 @@ pub(super) fn keep_spare(ruby: &Ruby) -> Result<(), Error> {
     let enough = live + live / 4 + PIN_EVERY;
     let is_short = statistics::slots(ruby) < enough;
     if is_short {
-        grow(ruby, || statistics::slots(ruby) >= enough + PIN_EVERY, |pin| pins.lock().push(pin))?;
+        grow(
+            ruby,
+            || statistics::slots(ruby) >= enough + PIN_EVERY,
+            |pin| pins.lock().extend(NEEDS_PINS.then_some(pin)),
+        )?;
     }
     // One size of slot can be short while the whole is not. Ruby gives it empty pages, if there are any.
     let pages = statistics::pages(ruby);
