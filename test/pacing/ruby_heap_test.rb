@@ -26,8 +26,8 @@ class RubyHeapTest < CumoPoolTest
   def test_a_heap_that_was_large_shrinks_as_it_would_without_the_gem
     code = CRAMP + <<~RUBY
       garbage { cramp(heap = Array.new(500_000) { +"" }); compute; heap.clear }
-      14.times { GC.start } # Ruby 3.1 gives back a part in each
-      GC.stat(:heap_available_slots)
+      6.times { GC.start }
+      GC.stat(:heap_eden_pages) # how many empty ones it keeps beside these is up to Ruby
     RUBY
     with, without = [{}, { CUMO_MEMORY_POOL_GC: "off" }].map { in_child(code, cumo: true, env: _1) }
     assert_operator with, :<, without * 1.5
