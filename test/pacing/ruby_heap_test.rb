@@ -26,11 +26,12 @@ class RubyHeapTest < CumoPoolTest
   def test_a_heap_that_was_large_shrinks_as_it_would_without_the_gem
     code = CRAMP + <<~RUBY
       garbage { cramp(heap = Array.new(500_000) { +"" }); compute; heap.clear }
-      6.times { GC.start }
-      GC.stat(:heap_eden_pages) # how many empty ones it keeps beside these is up to Ruby
+      20.times { GC.start } # Ruby 3.1 gives back a part in each
+      GC.stat.values_at(:heap_available_slots, :heap_live_slots)
     RUBY
-    with, without = [{}, { CUMO_MEMORY_POOL_GC: "off" }].map { in_child(code, cumo: true, env: _1) }
-    assert_operator with, :<, without * 1.5
+    (with, live), (without,) = [{}, { CUMO_MEMORY_POOL_GC: "off" }].map { in_child(code, cumo: true, env: _1) }
+    # Ruby itself stops shrinking a heap of which a third is in use.
+    assert_operator with, :<, [without * 1.5, live * 3].max
   end
 
   def test_strings_between_large_collections_do_not_fault_their_pages_in_again
