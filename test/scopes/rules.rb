@@ -3,7 +3,8 @@
 # What a scope frees and spares, for the stand-in and for a real Cumo alike.
 module ScopeRules
   FEATURES = ["cumo", "cumo_pool", File.join(__dir__, "probes.rb")].freeze
-  LETS_OUT = /\A(cumo_pool: the scope at \S+:\d+ lets a Cumo::\w+\[\d+\] out, so it leaves its arrays .*\n)+\z/
+  LETS_OUT =
+    /\A(cumo_pool: the scope at \S+:\d+ lets a Cumo::\w+\[\d+\] out, so it leaves its arrays to the GC\. .*\n)+\z/
 
   def test_a_clean_scope_frees_at_once_and_soon_collects_no_more
     with_cumo(<<~RUBY)
