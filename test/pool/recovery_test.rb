@@ -49,6 +49,20 @@ class RecoveryTest < CumoPoolTest
     end
   end
 
+  # Ruby gives a new thread or fiber the stack of one that has ended.
+  { threads: "Thread.new(&work).value", fibers: "Fiber.new(&work).resume" }.each do |name, run|
+    define_method("test_new_#{name}_keep_no_try_of_earlier_ones") do
+      in_child(<<~RUBY, env: { CUMO_MEMORY_POOL_LIMIT: "4GiB" })
+        Thread.report_on_exception = false
+        def apart(&work) = #{run}
+        def build(bytes) = (1..12).to_h { [_1, CumoPool.allocate(bytes)] }
+        def serve(bytes) = begin; apart { build(bytes).size }; rescue CumoPool::OutOfMemoryError; nil; end
+        rounds = Array.new(40) { apart { [350, 410, 550].all? { !serve(_1 * MIB) && Array.new(4) { serve(96 * MIB) }.all? } } }
+        assert_equal 0, rounds.count(false)
+      RUBY
+    end
+  end
+
   def test_fits_is_an_ordinary_block
     in_child(<<~RUBY, cumo: true, features: %w[monitor cumo cumo_pool])
       def deep(levels) = levels.zero? ? 0 : [levels].sum { deep(levels - 1) }

@@ -53,7 +53,10 @@ pub fn block(
     }
     let block = match attempt(runtime, Request { effort: Effort::Cached, ..request }) {
         Err(Error::NeedsMoreEffort | Error::OutOfMemory(_)) => {
-            stacks::wipe();
+            // Cumo's hook has done so already, and a thread that cannot collect may have a small stack.
+            if !matches!(caller, Caller::Array(_)) && caller.ruby().is_some() {
+                stacks::wipe();
+            }
             ladder::climb(caller, origin, request.size, &|runtime, effort| {
                 attempt(runtime, Request { effort, ..request })
             })

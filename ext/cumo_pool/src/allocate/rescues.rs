@@ -6,6 +6,9 @@
 //!
 //! The few frames through which the interpreter calls `===` lie over such addresses too: they kept the try in 6 of 270
 //! shapes of program. All that they need is on Ruby's own stack as well, so they are blanked for the collection.
+//!
+//! A new thread gets the stack of one that has ended, addresses and all. One of them then kept a try in a fifth of
+//! the runs of a server with a thread for each request. So from the first error on, a thread wipes its stack as it begins.
 
 use crate::vm::collect;
 use crate::vm::objects::{self, Address};
@@ -44,6 +47,7 @@ pub(super) fn watch_for(ruby: &Ruby, error: Exception) -> Result<(), Error> {
     let base = ruby.exception_exception();
     if RESCUE.get().is_none() && !base.is_frozen() {
         base.extend_object(ruby.get_inner(&RESCUES))?;
+        stacks::wipe_new_threads(ruby)?;
         learn_rescue(ruby)?;
     }
     Ok(())

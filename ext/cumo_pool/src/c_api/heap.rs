@@ -104,9 +104,12 @@ impl Heap {
         let stream = if stream == 0 { self.default_stream } else { StreamHandle(stream) };
         let request = Request::new(size.max(1), Owner::Native).on(stream);
         let chosen = self.own.as_ref().map(|own| own.pool.clone() as Shared);
-        Ok(allocate::block(Caller::Native, self.origin(), request, |runtime, request| {
-            runtime.allocate(chosen.as_ref(), request)
-        })?)
+        let made = std::cell::Cell::new(None);
+        let block = allocate::block(Caller::Native, self.origin(), request, |runtime, request| {
+            runtime.allocate(chosen.as_ref(), request).inspect(|&block| made.set(Some(block)))
+        });
+        // A kill can end the call after it has got its block.
+        Ok(block.inspect_err(|_| _ = made.get().map(|block| self.release(&block)))?)
     }
 
     /// A new block of the default stream, which is given back if `fill` fails. The null stream orders the

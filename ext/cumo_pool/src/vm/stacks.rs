@@ -1,5 +1,6 @@
 //! Clearing the machine stack. The GC takes any word on it for a reference, also one that a finished call left.
 
+use rb_sys::VALUE;
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
 
@@ -25,7 +26,20 @@ pub extern "C" fn wipe_method(receiver: magnus::Value) -> magnus::Value {
     receiver
 }
 
-/// The same, down to a [`depth`] that this stack has had.
+/// Has each later thread of this Ractor wipe its stack before it runs its block.
+pub fn wipe_new_threads(_gvl: &magnus::Ruby) -> Result<(), magnus::Error> {
+    unsafe extern "C" fn begins(_: rb_sys::rb_event_flag_t, _: VALUE, _: VALUE, _: rb_sys::ID, _: VALUE) {
+        wipe();
+    }
+
+    // SAFETY: the GVL is held, and the hook calls nothing of Ruby's.
+    super::protected(|| unsafe {
+        rb_sys::rb_remove_event_hook(Some(begins));
+        rb_sys::rb_add_event_hook(Some(begins), rb_sys::RUBY_EVENT_THREAD_BEGIN, rb_sys::Qnil.into());
+    })
+}
+
+/// Wipes down to a [`depth`] that this stack has had.
 #[inline(never)]
 pub fn wipe_to(deepest: usize) {
     let mut zeros = [0u8; STALE_BYTES / 8];
