@@ -8,7 +8,8 @@ module CumoPool
     def scope(keep: nil, state: nil, &block)
       raise ArgumentError, "CumoPool.scope needs a block" unless block_given?
 
-      Native.scope(keep, state, &block)
+      # The scope's frames would lie over the addresses of earlier arrays, and keep those through its collections.
+      Native.wipe_stack.scope(keep, state, &block)
     end
 
     # Takes all that the object now reaches out of every scope, and returns the object.

@@ -99,9 +99,11 @@ class ScopePeaksTest < CumoPoolTest
         assert_equal plain.first, scoped.first, "SCOPE_SEED=#{seed}"
         [seed, [scoped.last, plain.last]]
       end
-      skip "the answers agree, but on Ruby 3.1 seed 1 peaks up to 12 MiB higher with scopes" if RUBY_VERSION < "3.2"
-      # Where a collection falls decides which one block is in use during it.
-      peaks.each { |seed, (scoped, plain)| assert_operator scoped, :<=, plain + (4 * MIB), "SCOPE_SEED=#{seed}" }
+      # In blocks of 4 MiB. Where a collection falls decides which one is in use during it.
+      peaks.each do |seed, both|
+        scoped, plain = both.map { _1 / (4 * MIB) }
+        assert_operator scoped, :<=, plain + 1, "SCOPE_SEED=#{seed}"
+      end
     end
   end
 end

@@ -58,8 +58,8 @@ impl Run {
         self.collect_replaced(ruby, &spared)
     }
 
-    /// On a large heap four collections for each inner scope cost more than they save: a transformer took 36, and
-    /// takes 13. The enclosing scope's probation then covers these arrays too.
+    /// On a large heap four collections for each inner scope cost more than they save, so the enclosing scope's
+    /// probation covers their arrays too. That spares a transformer 23 of its 36 collections.
     fn leaves_it_to_enclosing(&self, ruby: &Ruby, count: Count) -> bool {
         let is_costly = statistics::marked_slots(ruby) > SMALL_HEAP_OBJECTS && !gc::is_worth_collecting();
         is_costly && count.is_nested && mode() == ScopeMode::On && !self.site.has_escapes(count.made)
