@@ -36,7 +36,10 @@ pub fn reach(ruby: &Ruby, roots: &[Value], block_of: BlockOf) -> Reached {
         let object = address.object(ruby);
         if let Some(native) = objects::data_type(object) {
             reach.blocks.extend(Some(block_of(object)).filter(|&block| block != 0));
-            reach.is_partial |= native.marks() && !cumo::is_view(native) && !HOLDS_NONE.contains(&native.name());
+            reach.is_partial |= match cumo::is_view(native) {
+                true => objects::has_class_named(object, b"Cumo::RObject"),
+                false => native.marks() && !HOLDS_NONE.contains(&native.name()),
+            };
         }
         objects::list_contents(object, &mut pending);
     }

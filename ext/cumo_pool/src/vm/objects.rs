@@ -41,6 +41,14 @@ pub fn data_type(object: Value) -> Option<&'static DataType> {
     unsafe { DataType::of(object.as_raw()) }
 }
 
+pub fn has_class_named(object: Value, name: &[u8]) -> bool {
+    // SAFETY: the GVL is held, and the class keeps its cached name, which is a String or nil.
+    unsafe {
+        let path = Value::from_raw(rb_sys::rb_class_path_cached(rb_sys::rb_obj_class(object.as_raw())));
+        magnus::RString::from_value(path).is_some_and(|path| path.as_slice() == name)
+    }
+}
+
 /// An instance variable, unless it is nil.
 #[inline]
 pub fn variable(object: Value, name: &LazyId) -> Option<Value> {
