@@ -4,15 +4,25 @@
 
 use crate::base::Queue;
 use crate::base::sync::{AtomicU32, Mutex};
+use crate::source::Segment;
 use rustc_hash::FxHashMap;
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 
 /// The model check has few slots, so that guesses collide.
 const QUEUE_SLOTS: usize = if cfg!(feature = "model-check") { 2 } else { 1024 };
 
-/// One guess for each 512 KiB, as streams' first segments are small and lie close. They repeat every 8 GiB.
+/// One guess for each 512 KiB. They repeat every 8 GiB.
 const ADDRESS_SHIFT: u32 = 19;
 const ADDRESS_SLOTS: usize = if cfg!(feature = "model-check") { 2 } else { 16384 };
+
+/// The guess where segments meet, as streams' small first ones do. Each thread then goes by its own last answer, and
+/// so does not keep locking the lanes of the others.
+const MIXED: u32 = u32::MAX;
+
+thread_local! {
+    static LAST_MIXED: Cell<u32> = const { Cell::new(0) };
+}
 
 pub struct Directory {
     by_queue: [AtomicU32; QUEUE_SLOTS],
@@ -39,7 +49,24 @@ impl Directory {
     }
 
     #[inline]
-    pub fn guess_for_address(&self, address: u64) -> &AtomicU32 {
+    pub fn guess_for_address(&self, address: u64) -> usize {
+        match self.slot_of(address).load(Relaxed) {
+            MIXED => LAST_MIXED.get() as usize,
+            lane => lane as usize,
+        }
+    }
+
+    pub fn correct_address(&self, address: u64, segment: &Segment, lane: usize) {
+        let whole = segment.address.div_ceil(1 << ADDRESS_SHIFT)..(segment.address + segment.size) >> ADDRESS_SHIFT;
+        let is_mixed = !whole.contains(&(address >> ADDRESS_SHIFT));
+        if is_mixed {
+            LAST_MIXED.set(lane as u32);
+        }
+        self.slot_of(address).store(if is_mixed { MIXED } else { lane as u32 }, Relaxed);
+    }
+
+    #[inline]
+    fn slot_of(&self, address: u64) -> &AtomicU32 {
         &self.by_address[(address >> ADDRESS_SHIFT) as usize % ADDRESS_SLOTS]
     }
 

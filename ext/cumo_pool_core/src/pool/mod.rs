@@ -147,7 +147,7 @@ impl Pool {
     /// The warm path of a free: the block's size, if `owner` holds it in the lane that the directory guesses.
     #[inline(always)]
     pub(crate) fn try_free(&self, address: u64, owner: Owner) -> Option<u64> {
-        let lane = self.lanes.get(self.directory.guess_for_address(address).load(Relaxed) as usize)?;
+        let lane = self.lanes.get(self.directory.guess_for_address(address))?;
         self.change(lane, |state| state.arena.free(address, owner))
     }
 
@@ -161,8 +161,8 @@ impl Pool {
     #[cold]
     fn lane_of(&self, address: u64) -> Option<&Lane> {
         self.check_process().ok()?;
-        let (_, lane) = self.source.segments().find(address)?;
-        self.lanes.get(lane).inspect(|_| self.directory.guess_for_address(address).store(lane as u32, Relaxed))
+        let (segment, lane) = self.source.segments().find(address)?;
+        self.lanes.get(lane).inspect(|_| self.directory.correct_address(address, &segment, lane))
     }
 
     /// The live block that holds `address`, and its owner.

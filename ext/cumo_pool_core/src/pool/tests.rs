@@ -49,6 +49,19 @@ fn a_workload_over_many_streams_stops_calling_the_driver() {
 }
 
 #[test]
+fn threads_whose_segments_lie_side_by_side_each_free_on_the_warm_path() {
+    let (pool, turn) = (pool(None), std::sync::Barrier::new(2));
+    let is_warm = |stream| {
+        churn(&pool, stream, KIB);
+        turn.wait();
+        pool.try_free(on(&pool, stream, KIB).unwrap(), OWNER).is_some()
+    };
+    let warm = std::thread::scope(|scope| [10, 11].map(|it| scope.spawn(move || is_warm(it))).map(|it| it.join()));
+    assert!(matches!(warm, [Ok(true), Ok(true)]));
+    assert!(matches!(pool.segments()[..], [(first, size), (second, _)] if first + size == second));
+}
+
+#[test]
 fn abandoned_streams_do_not_pile_up() {
     for size in [KIB, 64 * MIB] {
         let pool = pool(None);

@@ -1,13 +1,13 @@
 //! A card that exists only as addresses, for replays, tests and benchmarks.
 
 use super::{Budget, Placement, Segment, Segments, Source};
-use crate::base::size::{MAX_BLOCK, MIB};
+use crate::base::size::{GRAIN, MAX_BLOCK, MIB};
 use crate::base::{Capacity, Context, Kind, Limit, Limits, Queue, Result};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// The real driver starts large allocations on such a boundary.
-const ALIGNMENT: u64 = 2 * MIB;
+/// The real driver starts large allocations on such a boundary, and packs small ones side by side.
+const PAGE: u64 = 2 * MIB;
 
 /// Only the limit ever refuses.
 const ALL_FREE: Capacity = Capacity { free: MAX_BLOCK, total: MAX_BLOCK };
@@ -17,13 +17,13 @@ pub struct SimulatedSource {
     kind: Kind,
     budget: Budget,
     segments: Segments,
-    next_page: AtomicU64,
+    next: AtomicU64,
 }
 
 impl SimulatedSource {
     pub fn with_capacity(kind: Kind, capacity: u64) -> Self {
         let budget = Budget::new(Arc::new(Limits::new(Limit::Bytes(capacity.min(MAX_BLOCK)))), 0, false);
-        Self { kind, budget, segments: Segments::default(), next_page: AtomicU64::new(0) }
+        Self { kind, budget, segments: Segments::default(), next: AtomicU64::new(0) }
     }
 }
 
@@ -41,10 +41,11 @@ impl Source for SimulatedSource {
 
     fn acquire(&self, size: u64, queue: &Queue, placement: Placement) -> Result<u64> {
         self.budget.charge(self.kind, size, ALL_FREE)?;
+        let alignment = if size > PAGE / 2 { PAGE } else { GRAIN };
         loop {
             // Addresses start again long before they could overflow.
-            let page = self.next_page.fetch_add(size.div_ceil(ALIGNMENT), Relaxed) % (u64::MAX / 2 / ALIGNMENT);
-            let address = (page + 1) * ALIGNMENT;
+            let start = self.next.fetch_add(size.next_multiple_of(alignment) + alignment - GRAIN, Relaxed) % (1 << 63);
+            let address = (PAGE + start).next_multiple_of(alignment);
             if self.segments.add(Segment { address, size, kind: self.kind, context: queue.context, placement }) {
                 return Ok(address);
             }
