@@ -263,6 +263,23 @@ class CApiTest < CumoPoolTest
     end
   end
 
+  def test_a_kill_just_as_the_retry_begins_leaves_no_block_without_an_owner
+    short_of_memory(<<~RUBY)
+      worker = Thread.new do
+        victim = Thread.current
+        trace = TracePoint.new(:c_call) do |call|
+          next unless call.method_id == :raise && Thread.current == victim
+
+          trace.disable
+          Thread.new { victim.kill }.join
+        end
+        trace.enable
+        $address = Probe.malloc(DEFAULT, 40 * MIB)
+      end
+      assert_equal [nil, nil, 0], [worker.value, $address, memory_pool.used_bytes]
+    RUBY
+  end
+
   def test_no_timeout_is_lost_among_failing_requests
     probing(<<~RUBY, driver: :host)
       require "timeout"

@@ -55,6 +55,22 @@ class ScopeTest < CumoPoolTest
     with_cumo("GC.disable; assert_equal [[:live], 0], [states(#{LEAK}), collections]")
   end
 
+  def test_on_a_large_heap_an_enclosing_scope_proves_the_inner_ones_and_their_escapes_stay_right
+    with_cumo(<<~RUBY)
+      $heap = Array.new(400_000) { |index| index.to_s }
+      3.times { GC.start }
+      step = lambda do
+        escaped = []
+        CumoPool.scope { fresh and nil }
+        CumoPool.scope { escaped << fresh and nil }
+        escaped.last.to_a
+      end
+      answers = []
+      assert_operator collections_in { 20.times { answers << CumoPool.scope(&step) } }, :<=, CLEAN_RUNS + 1
+      assert_equal [[NUMBERS], 0], [answers.uniq, memory_pool.used_bytes]
+    RUBY
+  end
+
   def test_a_buffers_declared_use_outlasts_its_scope
     in_child(<<~RUBY)
       pool, other = CumoPool::Pool.new(kind: :device), CumoPool::Stream.new
