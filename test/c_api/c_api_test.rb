@@ -246,13 +246,7 @@ class CApiTest < CumoPoolTest
     define_method("test_a_#{name}_just_as_the_retry_begins_arrives_alone") do
       short_of_memory(<<~RUBY)
         require "timeout"
-        victim = Thread.current
-        trace = TracePoint.new(:c_call) do |call|
-          next unless call.method_id == :raise && Thread.current == victim
-
-          trace.disable
-          Thread.new { #{interrupt} }.join
-        end
+        #{trace_of_the_retry(interrupt)}
         assert_raises(#{name == :raise ? "IOError" : "Timeout::Error"}) do
           Timeout.timeout(#{name == :raise ? "nil" : 0.1}) { trace.enable; Probe.malloc(DEFAULT, 40 * MIB); sleep }
         end
@@ -266,13 +260,7 @@ class CApiTest < CumoPoolTest
   def test_a_kill_just_as_the_retry_begins_leaves_no_block_without_an_owner
     short_of_memory(<<~RUBY)
       worker = Thread.new do
-        victim = Thread.current
-        trace = TracePoint.new(:c_call) do |call|
-          next unless call.method_id == :raise && Thread.current == victim
-
-          trace.disable
-          Thread.new { victim.kill }.join
-        end
+        #{trace_of_the_retry("victim.kill")}
         trace.enable
         $address = Probe.malloc(DEFAULT, 40 * MIB)
       end
@@ -300,6 +288,17 @@ class CApiTest < CumoPoolTest
     features = [*("cumo" if cumo), TestSupport::Extension.probe]
     in_child("#{PRELUDE}#{code}\ncheck_invariants", cumo:, features:, **machine)
   end
+
+  # Code that makes a `trace`. Once enabled, it has another thread run `interrupt` as this one's retry begins.
+  def trace_of_the_retry(interrupt) = <<~RUBY
+    victim = Thread.current
+    trace = TracePoint.new(:c_call) do |call|
+      next unless call.method_id == :raise && Thread.current == victim
+
+      trace.disable
+      Thread.new { #{interrupt} }.join
+    end
+  RUBY
 
   # An uncollected array holds most of the limit.
   def short_of_memory(code)

@@ -9,6 +9,9 @@ pub const GIB: u64 = 1 << 30;
 /// Every block's size and address is a multiple of this, as in Cumo's own pool.
 pub const GRAIN: u64 = 512;
 
+/// The card's large page.
+pub const PAGE: u64 = 2 * MIB;
+
 /// No process can map more: this is x86-64's whole user address space.
 pub const MAX_BLOCK: u64 = 1 << 47;
 

@@ -13,10 +13,7 @@
 
 use crate::allocator::Residence;
 use crate::arena::{Class, Leeway, Risk, SHALLOW_BLOCKS, close_fit};
-use crate::base::size::{GRAIN, MIB};
-
-/// The card's large page.
-const PAGE: u64 = 2 * MIB;
+use crate::base::size::{GRAIN, MIB, PAGE};
 
 /// A lane's segments double up to this size, which saves a young pool most of its driver calls.
 const MAX_SHARED_SEGMENT: u64 = 16 * MIB;

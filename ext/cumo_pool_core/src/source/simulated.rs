@@ -1,13 +1,10 @@
 //! A card that exists only as addresses, for replays, tests and benchmarks.
 
 use super::{Budget, Placement, Segment, Segments, Source};
-use crate::base::size::{GRAIN, MAX_BLOCK, MIB};
+use crate::base::size::{GRAIN, MAX_BLOCK, PAGE};
 use crate::base::{Capacity, Context, Kind, Limit, Limits, Queue, Result};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
-/// The real driver starts large allocations on such a boundary, and packs small ones side by side.
-const PAGE: u64 = 2 * MIB;
 
 /// Only the limit ever refuses.
 const ALL_FREE: Capacity = Capacity { free: MAX_BLOCK, total: MAX_BLOCK };
@@ -41,6 +38,7 @@ impl Source for SimulatedSource {
 
     fn acquire(&self, size: u64, queue: &Queue, placement: Placement) -> Result<u64> {
         self.budget.charge(self.kind, size, ALL_FREE)?;
+        // The real driver starts large allocations on a page, and packs small ones side by side.
         let alignment = if size > PAGE / 2 { PAGE } else { GRAIN };
         loop {
             // Addresses start again long before they could overflow.
